@@ -1,0 +1,14 @@
+operator:
+  class_path: lfno.FNO
+when:
+  tuned:
+    operator:
+      init_args: {width: 16, modes: 64, hidden: 32, activation: gelu, padding: 0.125}
+    model:
+      init_args: {stride: auto}
+  tuned fields:
+    operator:
+      init_args: {modes: [8, 12]}
+  paper fields:
+    operator:
+      init_args: {width: 16, modes: 4}

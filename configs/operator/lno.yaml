@@ -1,0 +1,11 @@
+operator:
+  class_path: lfno.LNO
+when:
+  tuned:
+    operator:
+      init_args: {width: 8, modes: 4, layers: 4, hidden: 32, activation: gelu, coordinates: true}
+    model:
+      init_args: {stride: auto}
+  paper fields:
+    operator:
+      init_args: {width: 16, modes: 4}

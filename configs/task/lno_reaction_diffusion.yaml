@@ -1,0 +1,8 @@
+# The LNO authors' reaction-diffusion file, with its own splits: give --data.path.
+data:
+  class_path: datamodules.FileData
+  init_args:
+    inputs: f_*
+    outputs: u_*
+    axes: sample,x,time
+    spacing: [t, x]

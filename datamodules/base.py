@@ -1,0 +1,125 @@
+"""What every data module shares: splitting, batching, and the facts that a model needs."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+
+from datamodules.loader import Loader
+from lfno.core.grid import check_at_least
+from lfno.data import DataSpec, Trajectories
+from lfno.errors import InputError
+
+
+@dataclass
+class Splits:
+    """A data set, ready to train on."""
+
+    train: Trajectories
+    validation: Trajectories
+    test: Trajectories
+    spacing: tuple[float, ...]
+    names: dict[str, list[str]] = field(default_factory=dict)
+
+
+class TrajectoryData(LightningDataModule, ABC):
+    """Trajectories held in memory. A subclass says how to `load` them.
+
+    Args:
+        batch_size: Samples in one training step, over all devices together.
+        batches_per_epoch: Steps between validations. By default an epoch is one pass.
+        validation_share: Share of the samples held out for validation.
+        test_share: Share of the samples held out for testing.
+        folds: Use K-fold splits: one fold tests, the next validates, and the rest train.
+        fold: The fold that tests, from 0.
+        seed: Seeds the split and any simulation, apart from `--seed_everything`.
+    """
+
+    def __init__(
+        self,
+        *,
+        batch_size: int = 64,
+        batches_per_epoch: int | None = None,
+        validation_share: float = 0.1,
+        test_share: float = 0.1,
+        folds: int | None = None,
+        fold: int = 0,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        check_at_least(1, batch_size=batch_size)
+        check_at_least(0, seed=seed)
+        if batches_per_epoch is not None:
+            check_at_least(1, batches_per_epoch=batches_per_epoch)
+        if min(validation_share, test_share, 1 - validation_share - test_share) <= 0:
+            raise InputError(
+                "`validation_share` and `test_share` must be positive, and sum to less than 1."
+            )
+        if (folds is not None and folds < 3) or not 0 <= fold < (folds or 1):
+            raise InputError(
+                f"K-fold needs `folds` of at least 3 and `fold` below it; got {folds} and {fold}."
+            )
+        self.batch_size, self.batches_per_epoch = batch_size, batches_per_epoch
+        self.validation_share, self.test_share = validation_share, test_share
+        self.folds, self.fold, self.seed = folds, fold, seed
+
+    @abstractmethod
+    def load(self) -> Splits:
+        """Read or simulate the data."""
+
+    @cached_property
+    def splits(self) -> Splits:
+        """The data, loaded on first use."""
+        return self.load()
+
+    @cached_property
+    def spec(self) -> DataSpec:
+        """The channels, grid and statistics of the training split."""
+        return DataSpec.of(self.splits.train, self.splits.spacing, self.splits.names)
+
+    @property
+    def space_axes(self) -> int:
+        """The number of axes besides time."""
+        return len(self.splits.spacing) - 1
+
+    def prepare_data(self) -> None:
+        """Load on one process first, so that the others find any cache filled."""
+        _ = self.splits
+
+    def split(self, count: int, *, test: bool = True) -> list[np.ndarray]:
+        """Return the training, validation and test samples; the last is empty without `test`."""
+        order = np.random.default_rng(self.seed).permutation(count)
+        if self.folds:
+            folds = np.array_split(order, self.folds)
+            folds = folds[self.fold :] + folds[: self.fold]
+            held = [folds.pop(0) if test else order[:0], folds.pop(0)]
+            parts = [np.concatenate(folds), *held[::-1]]
+        else:
+            tested = max(1, round(self.test_share * count)) * test
+            validated = max(1, round(self.validation_share * count))
+            parts = np.split(order, [tested, tested + validated])[::-1]
+        if not all(map(len, parts[: 2 + test])):
+            raise InputError(
+                f"{count} sample(s) are too few to split into training, validation and test samples."
+            )
+        return parts
+
+    def train_dataloader(self) -> Loader:
+        return self._loader(
+            self.splits.train, self.batch_size, torch.initial_seed(), self.batches_per_epoch
+        )
+
+    def val_dataloader(self) -> Loader:
+        return self._loader(self.splits.validation, max(self.batch_size, 64))
+
+    def test_dataloader(self) -> Loader:
+        return self._loader(self.splits.test, max(self.batch_size, 64))
+
+    def _loader(
+        self, data: Trajectories, size: int, seed: int | None = None, batches: int | None = None
+    ) -> Loader:
+        ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        return Loader(data, size, seed, batches, *ranks)

@@ -1,0 +1,1 @@
+"""The systems that lfno can simulate, one a file."""

@@ -1,0 +1,97 @@
+"""Data synthesised from an equation and a forcing family."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.base import Splits, TrajectoryData
+from datamodules.cache import Arrays, cached
+from datamodules.equations.system import System
+from datamodules.forcing import DecayingSine, Forcing
+from lfno.core.grid import check_at_least, check_spacing
+from lfno.data import ROLES, Trajectories
+from lfno.errors import InputError
+
+MAX_TIME_POINTS = 2**28
+
+
+class SimulatedData(TrajectoryData):
+    """Solves an equation for many forcings, and caches the result.
+
+    Args:
+        equation: The system to simulate.
+        forcing: The family that drives it. By default the LFNO paper's.
+        test_forcing: Another family for the test split. Validation keeps the training family.
+        samples: Number of trajectories, before splitting.
+        steps: Points in time.
+        step: Time between them.
+        outputs: The variables to predict, or `all`. By default the equation's first.
+    """
+
+    def __init__(
+        self,
+        equation: System,
+        forcing: Forcing | None = None,
+        test_forcing: Forcing | None = None,
+        *,
+        samples: int = 380,
+        steps: int = 2048,
+        step: float = 0.01,
+        outputs: str | list[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        check_at_least(1, samples=samples)
+        check_at_least(2, steps=steps)
+        if samples * steps > MAX_TIME_POINTS:
+            raise InputError(
+                f"`samples` times `steps` is limited to {MAX_TIME_POINTS:,}, got {samples * steps:,}."
+            )
+        self.equation, self.forcing, self.test_forcing = (
+            equation,
+            forcing or DecayingSine(),
+            test_forcing,
+        )
+        self.samples, self.steps, self.step = samples, steps, check_spacing(step, 1)[0]
+        known = equation.variables
+        outputs = outputs.split(",") if isinstance(outputs, str) else outputs or [known[0]]
+        self.outputs = list(known) if outputs == ["all"] else outputs
+        if unknown := set(self.outputs) - set(known):
+            raise InputError(
+                f"{type(equation).__name__} has no variable {unknown.pop()!r}; it has {', '.join(known)}."
+            )
+
+    @property
+    def space_axes(self) -> int:
+        return self.equation.space_axes
+
+    def simulate(self, *, test_family: bool = False) -> Arrays:
+        """Return every sample: `forcing` and/or `initial`, `response` and `spacing`."""
+        forcing = self.test_forcing if test_family and self.test_forcing else self.forcing
+        times = self.step * np.arange(self.steps)
+        arrays = cached(
+            lambda: self.equation.simulate(
+                forcing, self.samples, times, np.random.default_rng(self.seed)
+            ),
+            *(self.equation, forcing, self.samples, self.steps, self.step, self.seed),
+        )
+        channels = [self.equation.variables.index(name) for name in self.outputs]
+        return arrays | {"response": np.ascontiguousarray(arrays["response"][:, channels])}
+
+    def load(self) -> Splits:
+        train, validation, test = self.split(self.samples)
+        arrays = self.simulate()
+        seen = _trajectories(arrays)
+        tested = _trajectories(self.simulate(test_family=True)) if self.test_forcing else seen
+        spacing = tuple(arrays["spacing"].tolist())
+        return Splits(
+            seen[train], seen[validation], tested[test], spacing, {"response": self.outputs}
+        )
+
+
+def _trajectories(arrays: Arrays) -> Trajectories:
+    tensors: dict[str, Any] = {
+        role: torch.from_numpy(arrays[role]) for role in ROLES if role in arrays
+    }
+    return Trajectories(**tensors)

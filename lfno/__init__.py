@@ -1,0 +1,48 @@
+"""Learn how a dynamical system responds, from forcing and response trajectories.
+
+Names load on first use, so that `import lfno` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lfno.errors import DivergenceError, ExtrapolationWarning, InputError, LfnoError
+
+if TYPE_CHECKING:
+    from lfno.core.dispatch import plain_definitions as plain_definitions
+    from lfno.core.pole_residue import PoleResidue as PoleResidue
+    from lfno.core.spectral import SpectralConv as SpectralConv
+    from lfno.inference.checkpoint import load as load
+    from lfno.inference.surrogate import Surrogate as Surrogate
+    from lfno.operators.fno import FNO as FNO
+    from lfno.operators.gated_lfno import GatedLFNO as GatedLFNO
+    from lfno.operators.lfno import LFNO as LFNO
+    from lfno.operators.lno import LNO as LNO
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "FNO": "operators.fno",
+    "GatedLFNO": "operators.gated_lfno",
+    "LFNO": "operators.lfno",
+    "LNO": "operators.lno",
+    "PoleResidue": "core.pole_residue",
+    "SpectralConv": "core.spectral",
+    "Surrogate": "inference.surrogate",
+    "load": "inference.checkpoint",
+    "plain_definitions": "core.dispatch",
+}
+OPERATORS = tuple(name for name, home in _HOMES.items() if home.startswith("operators."))
+
+__all__ = ["DivergenceError", "ExtrapolationWarning", "InputError", "LfnoError"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lfno' has no attribute {name!r}")
+    return getattr(import_module(f"lfno.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

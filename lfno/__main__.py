@@ -1,0 +1,5 @@
+"""`python -m lfno`."""
+
+from lfno.cli.main import main
+
+main()

@@ -1,0 +1,185 @@
+"""The LightningCLI behind the commands: presets first, then the user's options."""
+
+import json
+import logging
+import re
+import warnings
+from argparse import ArgumentError
+from pathlib import Path
+from pydoc import locate
+from typing import Any, NoReturn, cast
+
+import torch
+import yaml
+from jsonargparse import Namespace
+from lightning.pytorch import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from torch import nn
+
+from datamodules import TrajectoryData
+from lfno.cli import presets
+from lfno.errors import InputError, LfnoError
+from lfno.inference.blueprint import FACTS, Blueprint
+from lfno.inference.surrogate import Surrogate
+from lfno.training import OperatorModule
+
+_DEFAULT_CHOICES = {"recipe": "tuned", "operator": "lfno"}
+
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if self.exit_on_error:
+            raise InputError(message)  # Without the page of usage that would bury it.
+        raise ArgumentError(None, message) from ex
+
+
+class Experiment(LightningCLI):
+    """Parses a command's options and builds its data module. `stored` is an earlier run's config.
+
+    The model and the trainer are built on request, once the command knows where the run lives.
+    """
+
+    datamodule: TrajectoryData
+
+    def __init__(
+        self, command: str, chosen: dict[str, str], arguments: list[str], stored: Path | None = None
+    ) -> None:
+        self.chosen, self.arguments, self.stored = chosen, arguments, stored
+        for package in ("lightning.pytorch", "lightning.fabric"):
+            logging.getLogger(package).setLevel(logging.WARNING)
+        warnings.filterwarnings("ignore", category=PossibleUserWarning)
+        warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+        warnings.filterwarnings("ignore", ".*LeafSpec")  # Between Lightning and torch.
+        description = "`lfno --help` lists the presets: --task, --operator and --recipe."
+        super().__init__(
+            save_config_callback=None,
+            seed_everything_default=0,
+            parser_kwargs={
+                "prog": f"lfno {command}",
+                "description": description,
+                "parser_mode": "omegaconf",
+            },
+            parser_class=_Parser,
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument(
+            "--run_dir", type=Path | None, help="The run folder. By default a new one under logs/."
+        )
+        parser.add_argument("--ckpt_path", type=Path | None, help="A checkpoint to resume from.")
+        parser.add_argument(
+            "--labels", type=dict[str, str], help="What reports call the task, operator and recipe."
+        )
+        parser.add_subclass_arguments(nn.Module, "operator", skip={*FACTS}, instantiate=False)
+        parser.add_subclass_arguments(OperatorModule, "model", skip={"operator"})
+        parser.add_subclass_arguments(TrajectoryData, "data")
+        parser.add_lightning_class_args(Trainer, "trainer")
+        defaults = {
+            "accelerator": "auto" if torch.cuda.is_available() else "cpu",
+            "devices": 1,
+            "num_sanity_val_steps": 0,
+            "enable_model_summary": False,
+            "use_distributed_sampler": False,
+        }
+        parser.set_defaults({f"trainer.{name}": value for name, value in defaults.items()})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        """Parse again if the first pass shows that other presets apply."""
+        silent = [word for word in self.arguments if not word.startswith("--print_config")]
+        chosen = _DEFAULT_CHOICES | self.chosen
+        first = final = (
+            _stored_config(self.stored, self.chosen) if self.stored else presets.merged(chosen)
+        )
+        self._parse(first, silent)
+        if not self.stored:
+            if locate(self.config.operator.class_path) is not locate(
+                first["operator"]["class_path"]
+            ):
+                chosen["operator"] = self.config.operator.class_path
+            final = presets.merged(chosen, fields=self.datamodule.space_axes > 0)
+        if final != first or silent != self.arguments:
+            self._parse(final, self.arguments)
+
+    def _parse(self, base: dict[str, Any], arguments: list[str]) -> None:
+        previous = self.config.data if hasattr(self, "config") else None
+        try:
+            self.config = self.parser.parse_args([f"--config={json.dumps(base)}", *arguments])
+        except InputError as error:
+            if "task" in base["labels"] or not re.search("required.*equation", str(error)):
+                raise
+            raise InputError(
+                f"Choose the data with `--task`: {', '.join(presets.available('task'))}."
+            ) from error
+        if self.config.data != previous:
+            self.datamodule = self._build("data")
+
+    def instantiate_classes(self) -> None:
+        """Leave the model and the trainer to `build_model` and `build_trainer`."""
+
+    def blueprint(self) -> Blueprint:
+        """Return the configured operator."""
+        operator = self.as_dict()["operator"]
+        return Blueprint(
+            cast(type[nn.Module], locate(operator["class_path"])), **operator.get("init_args", {})
+        )
+
+    def build_model(self, operator: Blueprint | Surrogate) -> OperatorModule:
+        """Wrap an operator in the configured LightningModule."""
+        return self._build(
+            "model",
+            instantiators=[
+                (lambda kind, **options: kind(operator, **options), OperatorModule, True)
+            ],
+        )
+
+    def trainer_options(self) -> dict[str, Any]:
+        """Return the configured trainer's keywords, with `callbacks` and `plugins` as lists."""
+        options = dict(vars(self._build("trainer")))
+        for name in ("callbacks", "plugins"):
+            given = options[name] or []
+            options[name] = given if isinstance(given, list) else [given]
+        return options
+
+    def _build(self, key: str, **options: Any) -> Any:
+        try:
+            return self.parser.instantiate(Namespace({key: self.config[key]}), **options)[key]
+        except ValueError as error:  # jsonargparse wraps what a constructor raises.
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, LfnoError):
+                cause = cause.__cause__
+            raise InputError(str(cause or error)) from error
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the config as plain values, with the data's path made absolute."""
+        config = json.loads(self.parser.dump(self.config, format="json", skip_unset=False))
+        if path := (options := config["data"].get("init_args", {})).get("path"):
+            options["path"] = str(Path(path).absolute())
+        return config
+
+
+def build_trainer(options: dict[str, Any]) -> Trainer:
+    """Construct a trainer, reporting options that it rejects as the user's."""
+    try:
+        return Trainer(**options)
+    except (MisconfigurationException, ValueError) as error:
+        raise InputError(str(error)) from error
+
+
+def _stored_config(path: Path, chosen: dict[str, str]) -> dict[str, Any]:
+    """Return a run's config, with the data of another task if one is chosen."""
+    try:
+        config = yaml.safe_load(path.read_bytes())
+        labels = config["labels"]
+    except (yaml.YAMLError, TypeError, KeyError) as error:
+        raise InputError(f"{path} is not the config of an lfno run.") from error
+    for kind, name in chosen.items():
+        if name != labels.get(kind) and kind != "task":
+            raise InputError(f"This run's {kind} is {labels.get(kind)}, and cannot become {name}.")
+        if name != labels.get(kind):
+            config["data"] = presets.merged({kind: name})["data"]
+    return config | {"labels": labels | chosen}

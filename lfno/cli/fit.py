@@ -1,0 +1,146 @@
+"""`lfno fit`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.utilities import rank_zero_only
+
+from lfno.cli import presets
+from lfno.cli.experiment import Experiment, build_trainer
+from lfno.cli.test import print_scores, score
+from lfno.errors import InputError
+from lfno.files import atomic_write
+from lfno.inference import checkpoint
+from lfno.inference.blueprint import Blueprint
+from lfno.inference.surrogate import Surrogate
+from lfno.reporting import plots
+from lfno.reporting.run import Run
+from lfno.training import OperatorModule
+from lfno.training.allocator import keep_freed_memory
+from lfno.training.checkpoints import AtomicCheckpointIO, BestAndLast
+from lfno.training.curve import LearningCurve
+from lfno.training.progress import FitProgress
+from lfno.training.tracking import wandb_logger
+
+
+def run(chosen: dict[str, str], arguments: list[str]) -> None:
+    """Train, then test the best checkpoint."""
+    keep_freed_memory()
+    given, _ = presets.take_option(arguments, "ckpt_path")
+    beside = Run(Path(given).parent).config if given else None
+    experiment = Experiment(
+        "fit", chosen, arguments, beside if beside and beside.is_file() else None
+    )
+    resumed = experiment.config.ckpt_path
+    model = experiment.build_model(_starting_point(experiment))
+    options = experiment.trainer_options()
+    build_trainer(options | {"logger": False})  # Wrong options must not leave a folder behind.
+    config = experiment.as_dict() | {"run_dir": None, "ckpt_path": None}
+    run = _run_folder(experiment.config.run_dir, resumed, config)
+    trainer = build_trainer(_equipped(options, run, config))
+    status = 1
+    try:
+        trainer.fit(model, experiment.datamodule, ckpt_path=resumed, weights_only=True)
+        _finish(trainer, model, experiment, run)
+        status = 0
+    finally:
+        for logger in trainer.loggers:
+            if isinstance(logger, WandbLogger):
+                logger.experiment.finish(exit_code=status)
+
+
+def _starting_point(experiment: Experiment) -> Blueprint | Surrogate:
+    """Return what to train, having checked that it suits the data."""
+    blueprint, spec = experiment.blueprint(), experiment.datamodule.spec
+    if (path := experiment.config.ckpt_path) is None:
+        with torch.random.fork_rng(devices=[]):
+            blueprint.build(spec)
+        return blueprint
+    if path.is_dir():
+        raise InputError(f"`--ckpt_path` needs a file, such as {Run(path).last}.")
+    surrogate = checkpoint.restore(checkpoint.read(path), blueprint.kind)
+    for name, value in blueprint.options.items():
+        if value is not None and value != (stored := surrogate.blueprint.options.get(name)):
+            raise InputError(
+                f"{path} was built with `{name}` {stored}, which cannot become {value}."
+            )
+    return surrogate
+
+
+def _run_folder(folder: Path | None, resumed: Path | None, config: dict[str, Any]) -> Run:
+    """Claim a new folder, or go on in that of the last checkpoint. Only rank 0 writes to it."""
+    text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode()
+    if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
+        return Run(folder or Path(os.devnull))
+    if resumed and (run := Run(folder or resumed.parent)).last.resolve() == resumed.resolve():
+        with atomic_write(run.config) as file:
+            file.write(text)
+        return run
+    labels = config["labels"]
+    return Run.create(
+        folder, "-".join(labels[kind] for kind in ("task", "operator") if kind in labels), text
+    )
+
+
+def _equipped(options: dict[str, Any], run: Run, config: dict[str, Any]) -> dict[str, Any]:
+    """Add the run folder's callbacks, and W&B, to the user's trainer options."""
+    callbacks, plugins = [*options["callbacks"], LearningCurve(run.curve)], options["plugins"]
+    if options["enable_checkpointing"] is not False:
+        callbacks.append(BestAndLast(run.folder))
+    if options["enable_progress_bar"] is not False and not any(
+        isinstance(c, ProgressBar) for c in callbacks
+    ):
+        callbacks.append(FitProgress())
+    if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+        plugins = [*plugins, AtomicCheckpointIO()]
+    logger = options["logger"]
+    if logger in (None, True):
+        logger = wandb_logger(run.folder, config, list(config["labels"].values()))
+    root = options["default_root_dir"] or run.folder
+    return options | {
+        "callbacks": callbacks,
+        "plugins": plugins,
+        "logger": logger,
+        "default_root_dir": root,
+    }
+
+
+def _finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run: Run) -> None:
+    """Test the best weights, and write and print the results."""
+    best = (
+        checkpoint.read(run.best)["state_dict"]
+        if trainer.is_global_zero and run.best.exists()
+        else None
+    )
+    if best := trainer.strategy.broadcast(best):
+        model.load_state_dict(best)
+    scores, evaluation = score(trainer, model, experiment.datamodule)
+    if not trainer.is_global_zero:
+        return
+    curve = run.read_curve()
+    pictures = {
+        "prediction": plots.save(plots.plot_predictions(evaluation), run.folder / "prediction.png"),
+        "curve": plots.save(plots.plot_curve(curve), run.folder / "curve.png"),
+    }
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger):
+            for name, path in pictures.items():
+                logger.log_image(name, [str(path)])
+    validated = [float(error) for error in curve["val/rel_l2"] if error >= 0]
+    run.write_metrics(
+        scores
+        | {
+            "val/rel_l2": min(validated, default=None),
+            "train/seconds": float(curve["seconds"].max(initial=0)),
+        }
+        | {"train/steps": trainer.global_step}
+    )
+    print_scores(scores, evaluation)
+    print(f"{'run folder':20}{run.folder}\n{'plot':20}{pictures['prediction']}")

@@ -1,0 +1,63 @@
+"""`lfno test RUN`."""
+
+import sys
+from pathlib import Path
+
+from lightning.pytorch import Trainer
+
+from datamodules import TrajectoryData
+from lfno.cli.experiment import Experiment, build_trainer
+from lfno.errors import InputError
+from lfno.inference import checkpoint
+from lfno.inference.surrogate import Surrogate, describe_out_of_range
+from lfno.reporting.evaluation import Evaluation
+from lfno.reporting.run import Run
+from lfno.training import OperatorModule
+
+
+def run(chosen: dict[str, str], arguments: list[str]) -> None:
+    """Print a run's test errors. Options change the data; nothing is written."""
+    _, experiment, surrogate = open_run("test", chosen, arguments)
+    options = experiment.trainer_options() | {
+        "logger": False,
+        "enable_progress_bar": False,
+        "callbacks": [],
+    }
+    trainer = build_trainer(options)
+    results = score(trainer, experiment.build_model(surrogate), experiment.datamodule)
+    if trainer.is_global_zero:
+        print_scores(*results)
+
+
+def open_run(
+    command: str, chosen: dict[str, str], arguments: list[str]
+) -> tuple[Run, Experiment, Surrogate]:
+    """Load the run folder or checkpoint that the arguments start with, and parse the rest."""
+    if not arguments or arguments[0].startswith("-"):
+        usage = f"usage: lfno {command} RUN [options of `lfno fit`, which override the run's own]"
+        if arguments[:1] not in (["-h"], ["--help"]):
+            raise InputError(f"Name a run folder or a checkpoint first.\n{usage}")
+        print(usage)
+        sys.exit(0)
+    path = Path(arguments[0])
+    run = Run.open(path)
+    experiment = Experiment(command, chosen, arguments[1:], run.config)
+    stored = checkpoint.read(experiment.config.ckpt_path or path)
+    return run, experiment, checkpoint.restore(stored, experiment.blueprint().kind).eval()
+
+
+def score(
+    trainer: Trainer, model: OperatorModule, data: TrajectoryData
+) -> tuple[dict[str, float], Evaluation]:
+    """Return the test metrics, and the predictions behind them."""
+    (scores,) = trainer.test(model, datamodule=data, verbose=False)
+    evaluation = Evaluation.of(model.surrogate, data.splits.test, data.splits.spacing)
+    return dict(scores), evaluation
+
+
+def print_scores(scores: dict[str, float], evaluation: Evaluation) -> None:
+    """Print the metrics, and name the test samples that cannot be trusted."""
+    for name, value in sorted(scores.items(), key=lambda item: item[0] != "test/rel_l2"):
+        print(f"{name:20}{value:.4g}")
+    if not evaluation.in_range.all():
+        print(f"lfno: warning: {describe_out_of_range(evaluation.in_range)}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""The layers and numerical kernels that operators are built from."""

@@ -1,0 +1,1 @@
+"""Tuned numba kernels. Each has a plain torch definition in `lfno.core`, and a test against it."""

@@ -1,0 +1,69 @@
+"""Maps that mix the channels at each grid point."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from lfno.core.cpu.activations import ACTIVATIONS
+from lfno.core.cpu.network import FusedNetwork
+from lfno.core.dispatch import tuned_path
+from lfno.errors import InputError
+
+Activation = Literal["relu", "sin", "gelu"]
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "sin": torch.sin,
+    "gelu": partial(nn.functional.gelu, approximate="tanh"),
+}
+
+
+def activation_function(name: Activation) -> Callable[[Tensor], Tensor]:
+    """Look an activation up by name."""
+    if name not in _ACTIVATIONS:
+        raise InputError(f"`activation` must be one of {', '.join(_ACTIVATIONS)}, got {name!r}.")
+    return _ACTIVATIONS[name]
+
+
+def _gated(hidden: Tensor) -> Tensor:
+    gate, value = hidden.chunk(2, dim=1)
+    return gate * torch.tanh(value)
+
+
+class Pointwise(nn.Linear):
+    """W x + b at every point of (batch, channel, *grid)."""
+
+    def forward(self, signal: Tensor) -> Tensor:
+        weight = self.weight.expand(len(signal), -1, -1)
+        mixed = torch.baddbmm(self.bias[:, None], weight, signal.flatten(2))
+        return mixed.unflatten(2, signal.shape[2:])
+
+
+class PointwiseNetwork(nn.Module):
+    """A network with one hidden layer at every point, such as the papers' projection Q.
+
+    A `gated` unit is g · tanh(h), with its own weights for g and for h.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        hidden: int,
+        activation: Activation | Literal["gated"],
+    ) -> None:
+        super().__init__()
+        self.activate = _gated if activation == "gated" else activation_function(activation)
+        self.activation_code = ACTIVATIONS.index(activation)
+        self.first = Pointwise(in_channels, 2 * hidden if activation == "gated" else hidden)
+        self.second = Pointwise(hidden, out_channels)
+
+    def forward(self, signal: Tensor) -> Tensor:
+        first, second = self.first, self.second
+        if not (signal.dtype == first.weight.dtype == torch.float32 and tuned_path(signal)):
+            return second(self.activate(first(signal)))
+        weights = first.weight, first.bias, second.weight, second.bias
+        points = FusedNetwork.apply(self.activation_code, signal.flatten(2), *weights)
+        return points.unflatten(2, signal.shape[2:])

@@ -1,0 +1,72 @@
+"""The Laplace layer of LNO and LFNO."""
+
+import math
+
+from torch import Tensor, nn
+
+from lfno.core.dispatch import full_precision
+from lfno.core.fourier import from_modes, mode_shape, to_modes
+from lfno.core.grid import Counts, Spacing, check_signal, per_axis, time_step
+from lfno.core.pointwise import Pointwise
+from lfno.core.poles import Part, PoleBank
+
+
+class PoleResidue(nn.Module):
+    """y(t) = ∫₀ᵗ h(t - τ) x(τ) dτ with h(t) = Re Σ β exp(μt), for each pair of channels.
+
+    Maps (batch, in, time, *space) to (batch, out, time, *space). `poles` counts the poles in
+    time, then the Fourier modes along each space axis, where the kernel is two-sided:
+    h(t, x) = Re Σ β exp(μt + ikx).
+
+    The full response is causal. Its steady part is the response to the record repeated for
+    ever, and its transient part is the rest. `extent` (the physical size of each axis) and `band`
+    (the highest angular frequency of interest) place the starting poles. `local` adds the
+    papers' pointwise map W x + b to whichever part is asked for.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        poles: Counts = (16,),
+        *,
+        local: bool = False,
+        extent: Spacing | None = None,
+        band: float | None = None,
+    ) -> None:
+        super().__init__()
+        count, *self.space_modes = per_axis(poles, extent)
+        self.in_channels, self.duration = in_channels, extent[0] if extent else 1.0
+        self.bank = PoleBank(
+            (1, in_channels, out_channels, count),
+            duration=self.duration,
+            band=band,
+            wavenumbers=math.prod(mode_shape(self.space_modes)) if self.space_modes else 0,
+        )
+        self.local = Pointwise(in_channels, out_channels) if local else None
+
+    def forward(
+        self, signal: Tensor, spacing: Spacing | None = None, part: Part = "full"
+    ) -> Tensor:
+        check_signal(signal, self.in_channels, 1 + len(self.space_modes))
+        with full_precision(signal) as signal:
+            step = time_step(signal, spacing, self.duration)
+            green = self.bank.green(signal.shape[2], step, part)
+            if self.space_modes:
+                spectrum = to_modes(signal, self.space_modes)
+                by_mode = green(spectrum.flatten(3).movedim(3, 1))
+                spectrum = by_mode.movedim(1, 3).unflatten(3, spectrum.shape[3:]).contiguous()
+                response = from_modes(spectrum, signal.shape[3:])
+                return response if self.local is None else response + self.local(signal)
+            if self.local is None:
+                return green(signal[:, None]).squeeze(1)
+            response = green.plus_instant(self.local.weight.T)(signal[:, None]).squeeze(1)
+            return response + self.local.bias[:, None]
+
+    def steady(self, signal: Tensor, spacing: Spacing | None = None) -> Tensor:
+        """Return the periodic response, H(iω) times each Fourier coefficient in time."""
+        return self.forward(signal, spacing, "steady")
+
+    def transient(self, signal: Tensor, spacing: Spacing | None = None) -> Tensor:
+        """Return the full response less the steady one: a sum of the decays exp(μt)."""
+        return self.forward(signal, spacing, "transient")

@@ -1,0 +1,88 @@
+"""Learned stable poles and residues, and the Green functions they define."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from lfno.core.exponentials import exponential_sums, phi_functions
+from lfno.core.green import GreenFunction, quadrature_taps
+from lfno.errors import InputError
+
+Part = Literal["full", "steady", "transient"]
+
+
+class PoleBank(nn.Module):
+    """h(t) = Σ β exp(μt) for every (group, in, out), with Re μ < 0 by construction.
+
+    Poles are stored in units of the data's `band`, its highest angular frequency, and residues
+    relative to their pole's decay rate, so that one learning rate suits any time scale. They
+    start spread over the band, with memories up to the record's `duration`.
+
+    With `wavenumbers`, each group shares its poles among that many spatial modes and h is
+    complex. Otherwise h is the real part.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, int, int, int],
+        *,
+        duration: float = 1.0,
+        band: float | None = None,
+        wavenumbers: int = 0,
+        gain: float = 1.0,
+    ) -> None:
+        super().__init__()
+        groups, inputs, outputs, count = shape
+        band = band or 16 * math.pi / duration
+        self.unit, self.real = band / 4, not wavenumbers
+        slowest = min(2 / duration, band / 8)
+        decay = torch.empty(shape).uniform_(math.log(slowest), math.log(band / 2))
+        frequency = (torch.arange(count) + torch.rand(shape)) * band / count
+        if wavenumbers:  # A complex kernel tells the two directions of travel apart.
+            frequency = frequency * torch.randn(shape).sign()
+        self.pole = nn.Parameter(
+            torch.stack([decay - math.log(self.unit), frequency / self.unit], dim=-1)
+        )
+        residue = torch.randn(groups, inputs, outputs, max(wavenumbers, 1), count, 2)
+        self.residue = nn.Parameter(gain * residue / math.sqrt(inputs * count))
+
+    def poles_and_residues(self) -> tuple[Tensor, Tensor]:
+        """Return μ as (group, in, out, pole) and β as (group, in, out, wavenumber, pole)."""
+        log_decay, frequency = self.pole.unbind(-1)
+        decay = self.unit * log_decay.exp()
+        residues = torch.view_as_complex(self.residue) * decay[..., None, :]
+        return torch.complex(-decay, self.unit * frequency), residues
+
+    def transfer(self, frequencies: Tensor) -> Tensor:
+        """Return H(iω) of a real bank at angular frequencies, as (group, in, out, frequency)."""
+        poles, residues = self.poles_and_residues()
+        poles, residues, s = poles[..., None], residues[..., 0, :, None], 1j * frequencies
+        return (residues / (s - poles) + residues.conj() / (s - poles.conj())).sum(-2) / 2
+
+    def discretise(self, step: float) -> tuple[Tensor, Tensor]:
+        """Return μΔt, and β times each quadrature tap as (group, in, out, wavenumber, tap, pole)."""
+        poles, residues = self.poles_and_residues()
+        taps = step * quadrature_taps(phi_functions(poles * step)).mT
+        return poles * step, residues[..., None, :] * taps[..., None, :, :]
+
+    def green(self, length: int, step: float, part: Part = "full") -> GreenFunction:
+        """Discretise one part of the response on `length` samples, `step` apart."""
+        z, taps = self.discretise(step)
+        amplitudes = taps.flatten(-3, -2)
+        if part == "full":
+            return GreenFunction.causal(self._decays(z, amplitudes, length))
+        over_all_periods = amplitudes / -torch.expm1(length * z)[..., None, :]
+        if part == "steady":
+            return GreenFunction.periodic(self._decays(z, over_all_periods, length))
+        if part == "transient":
+            both = self._decays(z, torch.cat([amplitudes, over_all_periods], dim=-2), length)
+            full, steady = both.chunk(2)
+            return GreenFunction.causal(full).minus(GreenFunction.periodic(steady))
+        raise InputError(f"`part` must be 'full', 'steady' or 'transient', got {part!r}.")
+
+    def _decays(self, z: Tensor, amplitudes: Tensor, length: int) -> Tensor:
+        """Return (wavenumber × group, in, out, tap, time)."""
+        sums = exponential_sums(z, amplitudes, length, real=self.real)
+        return sums.unflatten(-2, (-1, 3)).movedim(3, 0).flatten(0, 1)

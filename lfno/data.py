@@ -1,0 +1,166 @@
+"""The data contract between data modules, training and a loaded surrogate."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lfno.errors import InputError
+
+INPUTS = ("forcing", "initial", "parameters")
+ROLES = (*INPUTS, "response")
+
+
+@dataclass
+class Trajectories:
+    """Samples of one system on one grid, in physical units. Every input is optional."""
+
+    response: Tensor
+    """(sample, channel, time, *space)"""
+    forcing: Tensor | None = None
+    """(sample, channel, time, *space)"""
+    initial: Tensor | None = None
+    """(sample, channel, *space)"""
+    parameters: Tensor | None = None
+    """(sample, channel), constant in time and space."""
+    mask: Tensor | None = None
+    """(sample, time), true where the response counts in losses and metrics."""
+    share: float = 1.0
+    """What these samples weigh among the ranks' shards of one batch; 1 for an even split."""
+
+    def __len__(self) -> int:
+        return len(self.response)
+
+    def __getitem__(self, samples: Any) -> "Trajectories":
+        return self.map(lambda tensor: tensor[samples])
+
+    def tensors(self, roles: tuple[str, ...] = (*ROLES, "mask")) -> dict[str, Tensor]:
+        """Return those of `roles` that are present, by name."""
+        return {role: tensor for role in roles if (tensor := getattr(self, role)) is not None}
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Trajectories":
+        """Apply a function to every tensor."""
+        changed: dict[str, Any] = {role: function(x) for role, x in self.tensors().items()}
+        return replace(self, **changed)
+
+    def to(self, device: torch.device, **options: Any) -> "Trajectories":
+        """Move to a device, in float32 if it has no float64."""
+        narrow = torch.device(device).type == "mps"
+        return self.map(
+            lambda x: (x.float() if narrow and x.is_floating_point() else x).to(device, **options)
+        )
+
+    def in_time(self, times: slice) -> "Trajectories":
+        """Keep a slice of the time axis."""
+        changed: dict[str, Any] = {
+            role: tensor[:, times] if role == "mask" else tensor[:, :, times]
+            for role, tensor in self.tensors(("response", "forcing", "mask")).items()
+        }
+        return replace(self, **changed)
+
+    def blocks(self, values: int = 2**18) -> Iterator["Trajectories"]:
+        """Yield runs of samples that hold about so many response values each."""
+        count = max(1, values // math.prod(self.response.shape[1:]))
+        return (self[start : start + count] for start in range(0, len(self), count))
+
+    def masked(self, values: Tensor) -> Tensor:
+        """Zero whatever the mask leaves out of a tensor shaped like the response."""
+        if self.mask is None:
+            return values
+        return torch.where(self.mask.view(len(self), 1, -1, *[1] * (values.ndim - 3)), values, 0)
+
+
+@dataclass
+class Statistics:
+    """Each channel's mean, standard deviation and range."""
+
+    mean: list[float]
+    deviation: list[float]
+    low: list[float]
+    high: list[float]
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Statistics":
+        """Measure (sample, channel, ...). A constant channel's deviation is its size, or else 1."""
+        rows = values.transpose(0, 1).flatten(1).double()
+        mean, (low, high) = rows.mean(1), rows.aminmax(dim=1)
+        size = torch.where(mean != 0, mean.abs(), 1.0)
+        deviation = torch.where(low < high, rows.std(1, correction=0), size)
+        return cls(mean.tolist(), deviation.tolist(), low.tolist(), high.tolist())
+
+
+@dataclass
+class DataSpec:
+    """The facts about the training data that a model is built from and keeps."""
+
+    shape: tuple[int, ...]
+    """Grid points along time, then along each space axis."""
+    spacing: tuple[float, ...]
+    band: float
+    """The angular frequency below which nearly all of the data's power lies."""
+    statistics: dict[str, Statistics]
+    """By role, for the roles that the data has."""
+    names: dict[str, list[str]] = field(default_factory=dict)
+    """By role, the names of the channels."""
+
+    @classmethod
+    def of(
+        cls,
+        train: Trajectories,
+        spacing: tuple[float, ...],
+        names: dict[str, list[str]] | None = None,
+    ) -> "DataSpec":
+        """Measure the training split."""
+        tensors = train.tensors(ROLES)
+        signals = train[:64].tensors(("forcing", "response")).values()
+        band = max(_band(signal, spacing[0]) for signal in signals)
+        if train.mask is not None:
+            tensors["response"] = train.response.movedim(2, 1)[train.mask]
+        statistics = {role: Statistics.of(tensor) for role, tensor in tensors.items()}
+        numbered = {role: channel_names(role, tensor.shape[1]) for role, tensor in tensors.items()}
+        return cls(
+            tuple(train.response.shape[2:]), spacing, band, statistics, numbered | (names or {})
+        )
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "DataSpec":
+        """Undo `dataclasses.asdict`."""
+        statistics = {role: Statistics(**values) for role, values in stored["statistics"].items()}
+        return cls(**stored | {"statistics": statistics})
+
+    @property
+    def extent(self) -> tuple[float, ...]:
+        """The physical size of each axis."""
+        return tuple(size * step for size, step in zip(self.shape, self.spacing, strict=True))
+
+    def channels(self, role: str) -> int:
+        """Count a role's channels; 0 if the data lacks it."""
+        return len(self.statistics[role].mean) if role in self.statistics else 0
+
+
+def channel_names(name: str, channels: int) -> list[str]:
+    """Name the channels of one array."""
+    return [name] if channels == 1 else [f"{name}[{index}]" for index in range(channels)]
+
+
+def check_finite(name: str, values: Tensor) -> None:
+    """Refuse NaN and infinity, and say where the first one is."""
+    if not values.sum().isfinite() and not (finite := values.isfinite()).all():
+        index = tuple((~finite).nonzero()[0].tolist())
+        raise InputError(
+            f"`{name}` holds {values[index].item()} at index {index}; every value must be finite."
+        )
+
+
+def _band(signal: Tensor, step: float) -> float:
+    length = signal.shape[2]
+    series = signal.double().movedim(2, -1).transpose(0, 1).flatten(1, -2)
+    tapered = (series - series.mean(-1, keepdim=True)) * torch.hann_window(
+        length, dtype=series.dtype
+    )
+    power = torch.fft.rfft(tapered).abs().square().sum(1).cumsum(-1)
+    cycles = int((power < 0.99 * power[:, -1:]).sum(-1).max())
+    return min(1.5 * 2 * math.pi * max(cycles, 2) / (length * step), math.pi / step)

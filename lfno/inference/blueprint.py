@@ -1,0 +1,38 @@
+"""An operator's class and options, before the data has said how many channels there are."""
+
+import inspect
+from typing import Any
+
+from torch import nn
+
+from lfno.data import INPUTS, DataSpec
+
+FACTS = ("in_channels", "out_channels", "initial_channels", "extent", "band")
+
+
+class Blueprint:
+    """`Blueprint(lfno.LFNO, width=8)` builds `LFNO(in_channels, out_channels, width=8, ...)`.
+
+    The constructor also receives those of `extent`, `band` and `initial_channels` that it names.
+    """
+
+    def __init__(self, kind: type[nn.Module], **options: Any) -> None:
+        self.kind, self.options = kind, options
+
+    def with_options(self, **options: Any) -> "Blueprint":
+        """Return a copy with some options replaced."""
+        return Blueprint(self.kind, **self.options | options)
+
+    @property
+    def takes_initial(self) -> bool:
+        """Whether the operator takes the initial state apart, and not as input channels."""
+        return "initial" in inspect.signature(self.kind.forward).parameters
+
+    def build(self, spec: DataSpec) -> nn.Module:
+        """Construct the operator for this data."""
+        apart = spec.channels("initial") if self.takes_initial else 0
+        named = inspect.signature(self.kind).parameters
+        facts = {"initial_channels": apart, "extent": spec.extent, "band": spec.band}
+        facts = {name: fact for name, fact in facts.items() if name in named}
+        inputs = sum(map(spec.channels, INPUTS)) - apart
+        return self.kind(inputs, spec.channels("response"), **facts | self.options)

@@ -1,0 +1,87 @@
+"""The checkpoint format: Lightning's, plus an `lfno` entry that rebuilds the surrogate.
+
+It holds only tensors and plain values, so it loads under `weights_only=True`, and the operator
+it names is looked up among lfno's own and never imported.
+"""
+
+import json
+import pickle
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+import lfno
+from lfno.data import DataSpec
+from lfno.errors import InputError
+from lfno.inference.blueprint import Blueprint
+from lfno.inference.surrogate import Surrogate
+
+FORMAT = 1
+_PREFIX = "surrogate."
+
+
+def describe(surrogate: Surrogate) -> dict[str, Any]:
+    """Return the checkpoint's `lfno` entry."""
+    kind = surrogate.blueprint.kind
+    ours = kind.__name__ in lfno.OPERATORS and getattr(lfno, kind.__name__) is kind
+    return {
+        "format": FORMAT,
+        "operator": kind.__name__ if ours else f"{kind.__module__}.{kind.__qualname__}",
+        "options": json.dumps(surrogate.blueprint.options),
+        "spec": asdict(surrogate.spec),
+    }
+
+
+def read(path: str | PathLike[str]) -> dict[str, Any]:
+    """Read a checkpoint, or a run folder's best one, without running anything in it."""
+    file = Path(path) / "best.ckpt" if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise InputError(f"There is no checkpoint at {file}.")
+    try:
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        version = checkpoint["lfno"]["format"]
+    except (
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+        OSError,
+    ) as error:
+        raise InputError(f"{file} is not an lfno checkpoint, or it is damaged.") from error
+    if version != FORMAT:
+        raise InputError(
+            f"{file} has format {version}, and this lfno reads {FORMAT}. Upgrade lfno."
+        )
+    return checkpoint
+
+
+def restore(checkpoint: dict[str, Any], operator: type[nn.Module] | None = None) -> Surrogate:
+    """Rebuild the surrogate in a checkpoint, in the precision it was trained in."""
+    entry = checkpoint["lfno"]
+    if operator is None and entry["operator"] not in lfno.OPERATORS:
+        raise InputError(
+            f"This checkpoint holds {entry['operator']}, and a checkpoint never imports code. "
+            "Pass the class yourself: lfno.load(path, operator=YourClass)."
+        )
+    blueprint = Blueprint(
+        operator or getattr(lfno, entry["operator"]), **json.loads(entry["options"])
+    )
+    with torch.random.fork_rng(devices=[]):
+        surrogate = Surrogate(blueprint, DataSpec.from_dict(entry["spec"]))
+    weights = checkpoint["state_dict"].items()
+    surrogate.load_state_dict(
+        {key.removeprefix(_PREFIX): value for key, value in weights if key.startswith(_PREFIX)},
+        assign=True,
+    )
+    return surrogate
+
+
+def load(path: str | PathLike[str], *, operator: type[nn.Module] | None = None) -> Surrogate:
+    """Load a run folder or a `.ckpt` file on the CPU. Give `operator` if it is your own class."""
+    return restore(read(path), operator).eval()

@@ -1,0 +1,47 @@
+"""Between physical units and the unit scale that operators work in."""
+
+import torch
+from torch import Tensor, nn
+
+from lfno.data import Statistics
+
+_MARGIN = 0.05  # How far past the training range a value may go, as a share of that range.
+
+
+class Normaliser(nn.Module):
+    """Shifts and scales each channel of (batch, channel, ...), in the precision it is given."""
+
+    def __init__(self, statistics: Statistics) -> None:
+        super().__init__()
+        columns = [statistics.mean, statistics.deviation, statistics.low, statistics.high]
+        # No buffer: `module.float()` must not round a large mean.
+        self._table = torch.tensor(columns, dtype=torch.float64)
+        self._placed: dict[tuple[object, ...], tuple[Tensor, ...]] = {}
+
+    def encode(self, values: Tensor) -> Tensor:
+        """Map physical values to the unit scale."""
+        mean, deviation, *_ = self._like(values)
+        return (values - mean) / deviation
+
+    def decode(self, values: Tensor) -> Tensor:
+        """Map values on the unit scale to physical ones."""
+        mean, deviation, *_ = self._like(values)
+        return torch.addcmul(mean, values, deviation)
+
+    def scale(self, values: Tensor) -> Tensor:
+        """Divide by each channel's deviation, with no shift."""
+        return values / self._like(values)[1]
+
+    def in_range(self, values: Tensor) -> Tensor:
+        """Return, for each sample, whether it stays within the range seen in training."""
+        _, deviation, low, high = self._like(values)
+        margin = _MARGIN * (high - low) + 1e-6 * deviation
+        return ((values >= low - margin) & (values <= high + margin)).flatten(1).all(1)
+
+    def _like(self, values: Tensor) -> tuple[Tensor, ...]:
+        key = values.dtype, values.device, values.ndim
+        if key not in self._placed:
+            with torch.inference_mode(False):
+                table = self._table.to(values.dtype).to(values.device, copy=True)
+                self._placed[key] = table.view(4, -1, *[1] * (values.ndim - 2)).unbind()
+        return self._placed[key]

@@ -1,0 +1,226 @@
+"""An operator together with the units and the grid that it was trained on."""
+
+import warnings
+from typing import Any, Literal, overload
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from lfno.core.grid import Spacing, check_spacing
+from lfno.data import INPUTS, DataSpec, Trajectories, check_finite
+from lfno.errors import DivergenceError, ExtrapolationWarning, InputError
+from lfno.inference.blueprint import Blueprint
+from lfno.inference.normaliser import Normaliser
+
+_BLOCK = 2**18  # Grid points that `predict` hands the operator at a time.
+
+
+class Surrogate(nn.Module):
+    """A learned system in physical units. Call it on tensors, or use `predict` on arrays.
+
+    A forcing is (batch, channel, time, *space), an initial state is (batch, channel, *space),
+    and constant parameters are (batch, channel).
+    """
+
+    def __init__(self, blueprint: Blueprint, spec: DataSpec) -> None:
+        super().__init__()
+        self.blueprint, self.spec, self.takes_initial = blueprint, spec, blueprint.takes_initial
+        self.operator = blueprint.build(spec)
+        self.units = {role: Normaliser(values) for role, values in spec.statistics.items()}
+
+    def forward(
+        self,
+        forcing: Tensor | None = None,
+        *,
+        initial: Tensor | None = None,
+        parameters: Tensor | None = None,
+        steps: int | None = None,
+        spacing: Spacing | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """Return the response, differentiable in the inputs. `options` go to the operator."""
+        given = _present(forcing, initial, parameters)
+        grid, spacing = self._grid(given, steps, spacing)
+        signal, apart = self.encode(given, grid)
+        response = self.operator(signal, spacing=spacing, **apart, **options)
+        dtype = torch.promote_types(next(iter(given.values())).dtype, torch.float32)
+        return self.units["response"].decode(response.to(dtype))
+
+    def respond(
+        self, batch: Trajectories, spacing: Spacing | None = None, **options: Any
+    ) -> Tensor:
+        """Return the response to a batch's inputs."""
+        return self(
+            **batch.tensors(INPUTS), steps=batch.response.shape[2], spacing=spacing, **options
+        )
+
+    def encode(
+        self, given: dict[str, Tensor], grid: tuple[int, ...]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the operator's input channels on `grid`, and the keywords it takes apart."""
+        dtype = next(self.operator.parameters()).dtype
+        encoded = {
+            role: self.units[role].encode(values).to(dtype) for role, values in given.items()
+        }
+        first = next(iter(encoded.values()))
+        apart = (
+            {"initial": encoded.pop("initial")}
+            if self.takes_initial and "initial" in encoded
+            else {}
+        )
+        channels = [_spread(values, grid) for values in encoded.values()]
+        return torch.cat(channels, 1) if channels else first.new_zeros(len(first), 0, *grid), apart
+
+    @overload
+    def predict(
+        self,
+        forcing: ArrayLike | None = None,
+        *,
+        return_in_range: Literal[False] = False,
+        **inputs: Any,
+    ) -> np.ndarray: ...
+
+    @overload
+    def predict(
+        self, forcing: ArrayLike | None = None, *, return_in_range: Literal[True], **inputs: Any
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def predict(
+        self,
+        forcing: ArrayLike | None = None,
+        *,
+        initial: ArrayLike | None = None,
+        parameters: ArrayLike | None = None,
+        steps: int | None = None,
+        spacing: Spacing | None = None,
+        return_in_range: bool = False,
+        **options: Any,
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """Return the response as an array.
+
+        `spacing` defaults to the training grid's, and `steps`, where there is no forcing, to its
+        length. Samples that leave the range seen in training raise an `ExtrapolationWarning`, or
+        with `return_in_range` are marked false in a second array.
+        """
+        given = self.as_tensors(forcing, initial, parameters)
+        grid, spacing = self._grid(given, steps, spacing)
+        count = max(1, _BLOCK // int(np.prod(grid)))
+        with torch.inference_mode():
+            blocks = zip(*(values.split(count) for values in given.values()), strict=True)
+            responses = [
+                self(
+                    **dict(zip(given, block, strict=True)), steps=steps, spacing=spacing, **options
+                )
+                for block in blocks
+            ]
+            response = torch.cat(responses)
+            in_range = self.vet(given, response, warn=not return_in_range)
+        return (response.cpu().numpy(), in_range) if return_in_range else response.cpu().numpy()
+
+    def as_tensors(self, *inputs: ArrayLike | None) -> dict[str, Tensor]:
+        """Turn the forcing, initial state and parameters into finite tensors on this device."""
+        device = next(self.operator.parameters()).device
+        given = {}
+        for role, values in _present(*inputs).items():
+            array = (
+                values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+            )
+            if array.dtype.kind not in "biuf":
+                raise InputError(f"`{role}` must hold real numbers, got {array.dtype}.")
+            dtype = np.float32 if array.dtype == np.float32 else np.float64
+            given[role] = torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(device)
+            check_finite(role, given[role])
+        return given
+
+    def vet(self, given: dict[str, Tensor], response: Tensor, *, warn: bool) -> np.ndarray:
+        """Refuse a response that is not finite, and return which samples stayed in range."""
+        checks = [
+            self.units[role].in_range(x) for role, x in (given | {"response": response}).items()
+        ]
+        in_range = torch.stack(checks).all(0).cpu().numpy()
+        if in_range.all():
+            return in_range
+        if not (finite := response.isfinite()).all():
+            sample, _, step, *_ = (~finite).nonzero()[0].tolist()
+            raise DivergenceError(
+                f"The prediction for sample {sample} blew up at step {step}: "
+                "its input drives the model far outside the range seen in training."
+            )
+        if warn:
+            warnings.warn(describe_out_of_range(in_range), ExtrapolationWarning, stacklevel=3)
+        return in_range
+
+    def _grid(
+        self, given: dict[str, Tensor], steps: int | None, spacing: Spacing | None
+    ) -> tuple[tuple[int, ...], tuple[float, ...]]:
+        """Return the grid that the inputs ask for, or say why the operator cannot serve it."""
+        spec = self.spec
+        self._check_layout(given)
+        spacing = spec.spacing if spacing is None else check_spacing(spacing, len(spec.shape))
+        if "forcing" in given:
+            grid = tuple(given["forcing"].shape[2:])
+        else:
+            space = given["initial"].shape[2:] if "initial" in given else spec.shape[1:]
+            grid = (spec.shape[0] if steps is None else steps, *space)
+        if grid[0] < 1 or steps not in (None, grid[0]):
+            raise InputError(f"`steps` is {steps}; it must be positive and match any forcing.")
+        if "initial" in given and given["initial"].shape[2:] != grid[1:]:
+            raise InputError(
+                f"`initial` and `forcing` differ in space: {tuple(given['initial'].shape[2:])} and {grid[1:]}."
+            )
+        first_fixed = int(getattr(self.operator, "any_duration", False))
+        for axis in range(first_fixed, len(grid)):
+            asked, trained = grid[axis] * spacing[axis], spec.extent[axis]
+            if abs(asked - trained) > 1.001 * max(spacing[axis], spec.spacing[axis]):
+                what, hint = (
+                    (f"space axis {axis}", "")
+                    if axis
+                    else ("time", " `lno` and `picard` serve any duration.")
+                )
+                raise InputError(
+                    f"{self.blueprint.kind.__name__} is tied to its training window, which spans {trained:g} in "
+                    f"{what}, but {grid[axis]} points {spacing[axis]:g} apart span {asked:g}. "
+                    f"If they sample the same window differently, give their `spacing`.{hint}"
+                )
+        return grid, spacing
+
+    def _check_layout(self, given: dict[str, Tensor]) -> None:
+        needed = [role for role in INPUTS if self.spec.channels(role)]
+        if list(given) != needed:
+            raise InputError(
+                f"This surrogate takes {' and '.join(needed)}, but got {' and '.join(given) or 'nothing'}."
+            )
+        space = ["space"] * (len(self.spec.shape) - 1)
+        for role, values in given.items():
+            axes = {"forcing": ["time", *space], "initial": space, "parameters": []}[role]
+            channels = self.spec.channels(role)
+            if values.ndim != 2 + len(axes) or values.shape[1] != channels or not values.numel():
+                layout = ", ".join(["batch", f"channel={channels}", *axes])
+                raise InputError(f"`{role}` must be shaped ({layout}), got {tuple(values.shape)}.")
+        if len(sizes := {len(values) for values in given.values()}) > 1:
+            raise InputError(
+                f"{' and '.join(given)} differ in their number of samples: {sorted(sizes)}."
+            )
+
+
+def describe_out_of_range(in_range: np.ndarray) -> str:
+    """Name the samples that left the range seen in training."""
+    outside = np.flatnonzero(~in_range)
+    listed = ", ".join(map(str, outside[:20])) + (", ..." if len(outside) > 20 else "")
+    return (
+        f"{len(outside)} of {len(in_range)} samples leave the range seen in training, "
+        f"so their predictions may be wrong: {listed}."
+    )
+
+
+def _present(*inputs: Any) -> dict[str, Any]:
+    return {role: values for role, values in zip(INPUTS, inputs, strict=True) if values is not None}
+
+
+def _spread(values: Tensor, grid: tuple[int, ...]) -> Tensor:
+    """Repeat an initial state over time, and parameters over time and space."""
+    while values.ndim < 2 + len(grid):
+        values = values.unsqueeze(2)
+    return values.expand(-1, -1, *grid)

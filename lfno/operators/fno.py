@@ -1,0 +1,62 @@
+"""The operator of "Fourier Neural Operator for Parametric Partial Differential Equations"."""
+
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_coordinates
+from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
+from lfno.core.spectral import SpectralConv
+from lfno.errors import InputError
+
+
+class FNO(nn.Module):
+    """Lift the input and its coordinates, apply σ(W x + F⁻¹ R F x) layer by layer, and project.
+
+    Its modes belong to the training window, so it ignores `spacing`. The defaults are the LFNO
+    paper's Table 4.
+
+    Args:
+        width: Channels between the lift and the projection.
+        modes: Fourier modes along each axis.
+        layers: Number of Fourier layers.
+        hidden: Width of the projection's hidden layer.
+        activation: Applied between layers and inside the projection.
+        padding: Zeros appended to each axis, as a share of it, for data that is not periodic.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        width: int = 4,
+        modes: Counts = (16,),
+        layers: int = 4,
+        hidden: int = 128,
+        activation: Activation = "relu",
+        padding: float = 0.0,
+        extent: Spacing | None = None,
+    ) -> None:
+        super().__init__()
+        check_at_least(1, width=width, layers=layers, hidden=hidden)
+        if padding < 0:
+            raise InputError(f"`padding` cannot be negative, got {padding}.")
+        modes = per_axis(modes, extent)
+        self.in_channels, self.axes, self.padding = in_channels, len(modes), padding
+        self.activate = activation_function(activation)
+        self.lift = Pointwise(in_channels + self.axes, width)
+        self.spectral = nn.ModuleList(SpectralConv(width, width, modes) for _ in range(layers))
+        self.local = nn.ModuleList(Pointwise(width, width) for _ in range(layers))
+        self.project = PointwiseNetwork(width, out_channels, hidden, activation)
+
+    def forward(self, signal: Tensor, spacing: Spacing | None = None) -> Tensor:
+        """Predict the response."""
+        check_signal(signal, self.in_channels, self.axes)
+        grid = signal.shape[2:]
+        state = self.lift(with_coordinates(signal, range(self.axes), endpoint=False))
+        if self.padding:
+            state = pad(state, [n for size in grid[::-1] for n in (0, round(self.padding * size))])
+        for index, (spectral, local) in enumerate(zip(self.spectral, self.local, strict=True)):
+            state = self.activate(state) if index else state
+            state = spectral(state) + local(state)
+        return self.project(state[(..., *map(slice, grid))])

@@ -1,0 +1,74 @@
+"""LFNO tuned for time to accuracy: Equation 1 inside every block of a gated residual stack."""
+
+from torch import Tensor, nn
+
+from lfno.core.channel_filter import ChannelFilters
+from lfno.core.cosine import CosineMix
+from lfno.core.grid import (
+    Counts,
+    Spacing,
+    check_at_least,
+    check_signal,
+    per_axis,
+    time_step,
+    with_coordinates,
+)
+from lfno.core.pointwise import Pointwise, PointwiseNetwork
+from lfno.core.poles import Part
+
+
+class GatedLFNO(nn.Module):
+    """Blocks of x += transient(x) + R steady(x), a mix in space, and x += W(g · tanh h).
+
+    Each channel has its own poles, shared by its transient and steady parts. R starts at the
+    identity, where the two parts add up to the causal response.
+
+    Args:
+        width: Channels in the stack.
+        modes: Harmonics that R acts on, then cosine modes along each space axis.
+        poles: Poles of each channel in each block.
+        layers: Number of blocks.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        width: int = 16,
+        modes: Counts = (8,),
+        poles: int = 4,
+        layers: int = 6,
+        extent: Spacing | None = None,
+        band: float | None = None,
+    ) -> None:
+        super().__init__()
+        check_at_least(1, width=width, poles=poles, layers=layers)
+        harmonics, *space_modes = per_axis(modes, extent)
+        self.in_channels, self.axes = in_channels, 1 + len(space_modes)
+        self.duration = extent[0] if extent else 1.0
+        self.lift = Pointwise(in_channels + len(space_modes), width)
+        self.in_time = ChannelFilters(
+            layers, width, poles, harmonics, duration=self.duration, band=band
+        )
+        self.in_space = nn.ModuleList(
+            CosineMix(width, space_modes) for _ in range(layers) if space_modes
+        )
+        self.gates = nn.ModuleList(
+            PointwiseNetwork(width, width, width, "gated") for _ in range(layers)
+        )
+        self.project = Pointwise(width, out_channels)
+
+    def forward(
+        self, signal: Tensor, spacing: Spacing | None = None, part: Part = "full"
+    ) -> Tensor:
+        """Predict the response. With `part="steady"`, every transient is switched off."""
+        check_signal(signal, self.in_channels, self.axes)
+        filters = self.in_time(signal, time_step(signal, spacing, self.duration), part)
+        state = self.lift(with_coordinates(signal, range(1, self.axes), endpoint=True))
+        for layer, (in_time, gate) in enumerate(zip(filters, self.gates, strict=True)):
+            state = in_time(state)
+            if self.in_space:
+                state = state + self.in_space[layer](state)
+            state = state + gate(state)
+        return self.project(state)

@@ -1,0 +1,62 @@
+"""The Laplace neural operator of "Laplace neural operator for solving differential equations"."""
+
+from torch import Tensor, nn
+
+from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_coordinates
+from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
+from lfno.core.pole_residue import PoleResidue
+from lfno.core.poles import Part
+
+
+class LNO(nn.Module):
+    """Lift, pole-residue layers with their local maps, and a projection.
+
+    It is causal, so it serves any record length. The defaults are the LFNO paper's Table 4.
+
+    Args:
+        width: Channels between the lift and the projection.
+        modes: Poles in time, then Fourier modes along each space axis.
+        layers: Number of pole-residue layers.
+        hidden: Width of the projection's hidden layer.
+        activation: Applied between layers and inside the projection.
+        coordinates: Whether the position in space joins the inputs.
+    """
+
+    any_duration = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        width: int = 4,
+        modes: Counts = (16,),
+        layers: int = 1,
+        hidden: int = 128,
+        activation: Activation = "sin",
+        coordinates: bool = False,
+        extent: Spacing | None = None,
+        band: float | None = None,
+    ) -> None:
+        super().__init__()
+        check_at_least(1, width=width, layers=layers, hidden=hidden)
+        modes = per_axis(modes, extent)
+        self.in_channels, self.axes = in_channels, len(modes)
+        self.located_axes = range(1, self.axes) if coordinates else ()
+        self.activate = activation_function(activation)
+        self.lift = Pointwise(in_channels + len(self.located_axes), width)
+        self.layers = nn.ModuleList(
+            PoleResidue(width, width, modes, local=True, extent=extent, band=band)
+            for _ in range(layers)
+        )
+        self.project = PointwiseNetwork(width, out_channels, hidden, activation)
+
+    def forward(
+        self, signal: Tensor, spacing: Spacing | None = None, part: Part = "full"
+    ) -> Tensor:
+        """Predict the response. With `part="steady"`, every transient is switched off."""
+        check_signal(signal, self.in_channels, self.axes)
+        state = self.lift(with_coordinates(signal, self.located_axes, endpoint=True))
+        for index, layer in enumerate(self.layers):
+            state = layer(self.activate(state) if index else state, spacing, part)
+        return self.project(state)

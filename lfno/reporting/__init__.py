@@ -1,0 +1,1 @@
+"""Run folders, and the plots and reports made from them."""

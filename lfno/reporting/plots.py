@@ -1,0 +1,95 @@
+"""The pictures of one run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lfno.files import atomic_write
+from lfno.reporting.evaluation import Evaluation
+
+MAX_CHANNELS_SHOWN = 4
+
+
+def panels(
+    rows: int, columns: int, size: tuple[float, float] = (5.5, 2.8)
+) -> tuple[Figure, np.ndarray]:
+    """Return a figure and its (row, column) axes. It never touches pyplot's global state."""
+    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def literal(text: str) -> str:
+    """Keep a user's text from being read as matplotlib's mathematics."""
+    return text.replace("$", r"\$")
+
+
+def save(figure: Figure, path: Path) -> Path:
+    """Write a PNG file."""
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=110)
+    return path
+
+
+def plot_curve(curve: dict[str, np.ndarray]) -> Figure:
+    """Draw the training loss and the validation error."""
+    figure, ((axes,),) = panels(1, 1, (6.5, 4))
+    for name in ("train/loss", "val/rel_l2"):
+        known = np.isfinite(curve[name])
+        axes.semilogy(curve["epoch"][known], curve[name][known], ".-", markersize=3, label=name)
+    axes.set(xlabel="epoch", ylabel="relative L2 error")
+    axes.legend()
+    return figure
+
+
+def plot_predictions(evaluation: Evaluation) -> Figure:
+    """Draw the median and the worst test sample, beside their errors."""
+    channels = range(min(len(evaluation.names), MAX_CHANNELS_SHOWN))
+    cases = [
+        (*case, channel) for case in evaluation.typical_and_worst().items() for channel in channels
+    ]
+    fields = len(evaluation.spacing) > 1
+    figure, rows = panels(len(cases), 3, (4, 3)) if fields else panels(len(cases), 2)
+    for row, (rank, sample, channel) in zip(rows, cases, strict=True):
+        truth, prediction = (
+            evaluation.truth[sample, channel],
+            evaluation.prediction[sample, channel],
+        )
+        name = literal(evaluation.names[channel])
+        if fields:
+            draw_fields(row, truth, prediction, evaluation.spacing)
+        else:
+            row[0].plot(evaluation.times, truth, color="black", label="truth")
+            row[0].plot(evaluation.times, prediction, "--", color="tab:orange", label="prediction")
+            row[0].set(xlabel="time", ylabel=name)
+            row[0].legend(loc="upper right")
+            row[1].plot(evaluation.times, prediction - truth, color="tab:red")
+            row[1].set(xlabel="time", title="prediction - truth")
+        row[0].set_title(f"{name}, {rank} sample: error {evaluation.errors[sample]:.2g}")
+    return figure
+
+
+def draw_fields(
+    row: Sequence[Axes], truth: np.ndarray, prediction: np.ndarray, spacing: tuple[float, ...]
+) -> None:
+    """Draw truth, prediction and error over time and space, or over two space axes at the end."""
+    labels, steps = ("time", "x"), spacing[:2]
+    if truth.ndim > 2:
+        plane = (-1, slice(None), slice(None), *(size // 2 for size in truth.shape[3:]))
+        truth, prediction, labels, steps = truth[plane], prediction[plane], ("x", "y"), spacing[1:3]
+    error = prediction - truth
+    reach, span = np.abs(error).max(), (truth.min(), truth.max())
+    pictures = {
+        "truth": (truth, "viridis", span),
+        "prediction": (prediction, "viridis", span),
+        "prediction - truth": (error, "RdBu_r", (-reach, reach)),
+    }
+    extent = 0, steps[0] * (truth.shape[0] - 1), 0, steps[1] * (truth.shape[1] - 1)
+    for axes, (title, (values, colours, (low, high))) in zip(row, pictures.items(), strict=True):
+        image = axes.imshow(
+            values.T, colours, vmin=low, vmax=high, origin="lower", aspect="auto", extent=extent
+        )
+        axes.set(xlabel=labels[0], ylabel=labels[1], title=title)
+        axes.figure.colorbar(image, ax=axes)

@@ -1,0 +1,89 @@
+"""The run folder."""
+
+import json
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lfno.errors import InputError
+from lfno.files import atomic_write
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Run:
+    """The files of one fit."""
+
+    folder: Path
+
+    @classmethod
+    def create(cls, folder: Path | None, label: str, config: bytes) -> "Run":
+        """Claim an empty folder, by default a new one under `logs/`, by writing its config."""
+        if folder is None:
+            Path("logs").mkdir(exist_ok=True)
+            prefix = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}-"
+            folder = Path("logs") / Path(tempfile.mkdtemp(prefix=prefix, dir="logs")).name
+            folder.chmod(folder.parent.stat().st_mode)
+        run = cls(folder)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if any(folder.iterdir()):
+                raise FileExistsError
+            with run.config.open("xb") as file:
+                file.write(config)
+        except FileExistsError:
+            resume = f", or resume it with `--ckpt_path {run.last}`" if run.last.exists() else ""
+            raise InputError(
+                f"{folder} is in use, and a run is never overwritten. Choose another `--run_dir`{resume}."
+            ) from None
+        return run
+
+    @classmethod
+    def open(cls, path: Path) -> "Run":
+        """Find the run of a folder, or of a checkpoint in one."""
+        run = cls(path.parent if path.is_file() else path)
+        if not run.config.is_file():
+            raise InputError(f"{path} is not a run folder, nor in one: there is no {run.config}.")
+        return run
+
+    @property
+    def config(self) -> Path:
+        """Every option, resolved."""
+        return self.folder / "config.yaml"
+
+    @property
+    def best(self) -> Path:
+        """The checkpoint with the lowest validation error."""
+        return self.folder / "best.ckpt"
+
+    @property
+    def last(self) -> Path:
+        """The checkpoint to resume from."""
+        return self.folder / "last.ckpt"
+
+    @property
+    def curve(self) -> Path:
+        """The learning curve."""
+        return self.folder / "curve.csv"
+
+    @property
+    def metrics(self) -> Path:
+        """The test errors. It is written last, so it marks a finished run."""
+        return self.folder / "metrics.json"
+
+    def read_curve(self) -> dict[str, np.ndarray]:
+        """Return the learning curve by column."""
+        header, *rows = self.curve.read_text().splitlines()
+        names = header.split(",")
+        table = np.array([row.split(",") for row in rows], dtype=float).reshape(-1, len(names))
+        return dict(zip(names, table.T, strict=True))
+
+    def write_metrics(self, metrics: dict[str, Any]) -> None:
+        """Record the results, and the folder's format."""
+        with atomic_write(self.metrics) as file:
+            file.write(json.dumps({"format": FORMAT} | metrics, indent=2).encode() + b"\n")

@@ -1,0 +1,15 @@
+"""LightningModules, metrics and callbacks."""
+
+from lfno.inference.blueprint import Blueprint
+from lfno.training.adam import AdamModule
+from lfno.training.metrics import MaxError, RelativeL2, RootMeanSquareError
+from lfno.training.module import OperatorModule
+
+__all__ = [
+    "AdamModule",
+    "Blueprint",
+    "MaxError",
+    "OperatorModule",
+    "RelativeL2",
+    "RootMeanSquareError",
+]

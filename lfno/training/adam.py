@@ -1,0 +1,103 @@
+"""Gradient descent on the relative error."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lfno.core.grid import check_at_least
+from lfno.data import Trajectories
+from lfno.errors import InputError
+from lfno.inference.blueprint import Blueprint
+from lfno.inference.surrogate import Surrogate
+from lfno.training.module import OperatorModule
+from lfno.training.resolution import coarsest_stride
+from lfno.training.schedules import Cosine, Schedule, budget_used
+
+_QUIETEST = 1e-3  # A response smaller than this share of the usual weighs as if it were this size.
+
+
+class AdamModule(OperatorModule):
+    """Trains any operator with Adam.
+
+    The loss is each sample's relative L2 error, with every channel in units of its own deviation.
+
+    Args:
+        operator: The operator to train.
+        lr: The peak learning rate.
+        betas: Adam's decay rates.
+        weight_decay: Applies to everything but poles, which it would drag to zero.
+        decoupled_weight_decay: Decay as AdamW does, and not through the gradient.
+        schedule: The learning rate over time. By default `Cosine`.
+        stride: Train on every so many time steps; `auto` takes the most that resolve the data.
+            Validation and testing use them all.
+    """
+
+    def __init__(
+        self,
+        operator: Blueprint | Surrogate,
+        *,
+        lr: float = 8e-3,
+        betas: tuple[float, float] = (0.9, 0.99),
+        weight_decay: float = 0.0,
+        decoupled_weight_decay: bool = True,
+        schedule: Schedule | None = None,
+        stride: int | Literal["auto"] = 1,
+    ) -> None:
+        super().__init__(operator)
+        if not (
+            0 < lr < math.inf
+            and 0 <= weight_decay < math.inf
+            and all(0 <= beta < 1 for beta in betas)
+        ):
+            raise InputError(
+                f"Adam needs lr > 0, weight_decay >= 0 and betas in [0, 1); got {lr}, {weight_decay} and {betas}."
+            )
+        if stride != "auto":
+            check_at_least(1, stride=stride)
+        self.lr, self.schedule, self.stride = lr, schedule or Cosine(), stride
+        self.settings: dict[str, Any] = {
+            "betas": tuple(betas),
+            "weight_decay": weight_decay,
+            "decoupled_weight_decay": decoupled_weight_decay,
+        }
+
+    def configure_optimizers(self) -> Optimizer:
+        named = dict(self.surrogate.named_parameters())
+        poles = [named.pop(name) for name in list(named) if name.endswith(".pole")]
+        groups = [{"params": list(named.values())}, {"params": poles, "weight_decay": 0.0}]
+        # Lightning cannot clip for a fused optimiser under a gradient scaler.
+        scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        fused = self.device.type in ("cpu", "cuda") and not scaled
+        fused = fused and not any(weight.is_complex() for weight in named.values())
+        return torch.optim.Adam(groups, self.lr, fused=fused or None, **self.settings)
+
+    def on_train_start(self) -> None:
+        # A restored optimiser would otherwise keep the settings that it was saved with.
+        decayed, poles = self.trainer.optimizers[0].param_groups
+        decayed.update(self.settings)
+        poles.update(self.settings, weight_decay=0.0)
+        stride = self.stride
+        self._stride = coarsest_stride(self.data.splits.train, 1e-3) if stride == "auto" else stride
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        rate = self.lr * self.schedule(self.current_epoch, budget_used(self.trainer))
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = rate
+
+    def training_step(self, batch: Trajectories) -> Tensor:
+        step, *space = self.data.splits.spacing
+        batch = batch.in_time(slice(None, None, self._stride))
+        prediction = self.surrogate.respond(batch, (step * self._stride, *space))
+        scale = self.surrogate.units["response"].scale
+        error, size = (
+            batch.masked(scale(values)).flatten(1).norm(dim=1)
+            for values in (prediction - batch.response, batch.response)
+        )
+        loss = (
+            batch.share * (error / size.clamp(min=_QUIETEST * prediction[0].numel() ** 0.5)).mean()
+        )
+        self.record_loss(loss, batch)
+        return loss

@@ -1,0 +1,61 @@
+"""Keeping `best.ckpt` and `last.ckpt` in a run folder."""
+
+import io
+import math
+import time
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from lfno.files import atomic_write
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """A kill or a full disk leaves the previous checkpoint whole."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | PathLike[str], storage_options: Any = None
+    ) -> None:
+        buffer = io.BytesIO()  # torch would report a full disk as an obscure RuntimeError.
+        torch.save(checkpoint, buffer)
+        with atomic_write(Path(path)) as file:
+            file.write(buffer.getbuffer())
+
+
+class BestAndLast(Checkpoint):
+    """Saves the best epoch by `val/rel_l2`, and the latest one every few `seconds`."""
+
+    def __init__(self, folder: Path, seconds: float = 5.0) -> None:
+        self.folder, self.seconds = folder, seconds
+        self.best = math.inf
+        self._saved_at = -math.inf
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        error = float(trainer.callback_metrics.get("val/rel_l2", math.inf))
+        if error < self.best:
+            self.best = error
+            trainer.save_checkpoint(self.folder / "best.ckpt", weights_only=False)
+        if trainer.strategy.broadcast(time.monotonic() - self._saved_at > self.seconds):
+            self._save_last(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._save_last(trainer)
+        # A fit that never validated, or that resumed into a new folder, has no better one here.
+        missing = self.best == math.inf or not (self.folder / "best.ckpt").exists()
+        if trainer.strategy.broadcast(missing):
+            trainer.save_checkpoint(self.folder / "best.ckpt", weights_only=False)
+
+    def _save_last(self, trainer: Trainer) -> None:
+        trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
+        self._saved_at = time.monotonic()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best = state_dict["best"]

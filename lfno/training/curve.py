@@ -1,0 +1,53 @@
+"""The learning curve, as a CSV file with a row for each epoch."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from lfno.files import atomic_write
+
+COLUMNS = (
+    "epoch",
+    "step",
+    "seconds",
+    "samples",
+    "train/loss",
+    "val/rel_l2",
+    "val/rmse",
+    "val/max_error",
+)
+
+
+class LearningCurve(Callback):
+    """Appends to `path`. A resumed fit drops the rows past its checkpoint, and keeps the clock."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.seconds = path, 0.0
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._tick = time.monotonic()  # Before the model's own `setup`, whose search counts too.
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            rows = self.path.read_text().split("\n")[1:-1] if self.path.exists() else []
+            kept = [row for row in rows if int(row.split(",")[1]) <= trainer.global_step]
+            with atomic_write(self.path) as file:
+                file.write("\n".join([",".join(COLUMNS), *kept, ""]).encode())
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._tick, previous = time.monotonic(), self._tick
+        self.seconds += self._tick - previous
+        pl_module.log("seconds", self.seconds, rank_zero_only=True)
+        if trainer.is_global_zero:
+            metrics = trainer.callback_metrics
+            values = [f"{float(metrics.get(name, 'nan')):.7g}" for name in COLUMNS[2:]]
+            with self.path.open("a") as file:
+                print(trainer.current_epoch, trainer.global_step, *values, sep=",", file=file)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.seconds}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.seconds = state_dict["seconds"]

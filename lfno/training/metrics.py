@@ -1,0 +1,75 @@
+"""Errors in physical units. Each metric takes (prediction, truth), and optionally a time mask."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lfno.data import Trajectories
+
+
+def relative_errors(prediction: Tensor, batch: Trajectories) -> Tensor:
+    """Return ‖prediction - truth‖ / ‖truth‖ for each sample. An all-zero truth gives NaN."""
+    error, size = (
+        batch.masked(x).flatten(1).norm(dim=1)
+        for x in (prediction - batch.response, batch.response)
+    )
+    return torch.where(size > 0, error / size, torch.nan)
+
+
+class _Mean(Metric):
+    higher_is_better = False
+    full_state_update = False
+    total: Tensor
+    count: Tensor
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.add_state("total", torch.tensor(0.0), dist_reduce_fx="sum")
+        self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
+
+    def compute(self) -> Tensor:
+        return self.total / self.count
+
+
+class RelativeL2(_Mean):
+    """‖prediction - truth‖ / ‖truth‖, averaged over the samples whose truth is not all zero."""
+
+    def update(self, prediction: Tensor, truth: Tensor, mask: Tensor | None = None) -> None:
+        batch = Trajectories(truth, mask=mask)
+        defined = batch.masked(truth).flatten(1).any(1)
+        self.total += torch.where(defined, relative_errors(prediction, batch), 0).sum()
+        self.count += defined.sum()
+
+
+class RootMeanSquareError(_Mean):
+    """The root mean square of the error over every value."""
+
+    def update(self, prediction: Tensor, truth: Tensor, mask: Tensor | None = None) -> None:
+        self.total += Trajectories(truth, mask=mask).masked(prediction - truth).square().sum()
+        self.count += (
+            truth.numel() if mask is None else mask.sum() * (truth.numel() // mask.numel())
+        )
+
+    def compute(self) -> Tensor:
+        return super().compute().sqrt()
+
+
+class MaxError(Metric):
+    """The largest absolute error."""
+
+    higher_is_better = False
+    full_state_update = False
+    largest: Tensor
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.add_state("largest", torch.tensor(0.0), dist_reduce_fx="max")
+
+    def update(self, prediction: Tensor, truth: Tensor, mask: Tensor | None = None) -> None:
+        error = Trajectories(truth, mask=mask).masked(prediction - truth)
+        self.largest = torch.maximum(self.largest, error.abs().max().to(self.largest))
+
+    def compute(self) -> Tensor:
+        return self.largest

@@ -1,0 +1,124 @@
+"""What training is for every operator, whatever its optimiser."""
+
+import math
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+from torchmetrics import MetricCollection
+
+from lfno.data import DataSpec, Trajectories
+from lfno.errors import DivergenceError, InputError
+from lfno.inference import checkpoint as checkpoint_format
+from lfno.inference.blueprint import Blueprint
+from lfno.inference.surrogate import Surrogate
+from lfno.training.metrics import MaxError, RelativeL2, RootMeanSquareError
+
+_DIVERGED = 1e4  # An untrained operator's relative error is about 1.
+
+
+class OperatorModule(LightningModule):
+    """Builds an operator for the data, scores it and checkpoints it. A subclass adds the step.
+
+    Args:
+        operator: What to build once the data module has given its `spec`, or a `Surrogate` to
+            train further.
+    """
+
+    surrogate: Surrogate
+
+    def __init__(self, operator: Blueprint | Surrogate) -> None:
+        super().__init__()
+        self.blueprint = operator.blueprint if isinstance(operator, Surrogate) else operator
+        if isinstance(operator, Surrogate):
+            self.surrogate = operator.train()
+        errors = {"rel_l2": RelativeL2(), "rmse": RootMeanSquareError(), "max_error": MaxError()}
+        self.validation_errors = MetricCollection(errors, prefix="val/", compute_groups=False)  # type: ignore[arg-type]
+        self.test_errors = self.validation_errors.clone(prefix="test/")
+        self.samples_seen = 0
+        self._losses: list[Tensor] = []
+        self._first_loss: Tensor | None = None
+
+    @property
+    def data(self) -> Any:
+        """The trainer's data module."""
+        data = getattr(self.trainer, "datamodule", None)
+        if not hasattr(data, "spec"):
+            raise InputError(
+                "Pass the trainer a `datamodule` that has a `spec`, as `TrajectoryData` does."
+            )
+        return data
+
+    def setup(self, stage: str) -> None:
+        if not hasattr(self, "surrogate"):
+            self.surrogate = self.build(self.data.spec)
+
+    def build(self, spec: DataSpec) -> Surrogate:
+        """Construct the untrained surrogate."""
+        return Surrogate(self.blueprint, spec)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self.surrogate(*args, **kwargs)
+
+    def record_loss(self, loss: Tensor, batch: Trajectories) -> None:
+        """Count a training step. Nothing is read back from the device until the epoch ends."""
+        self._losses.append(loss.detach())
+        if self._first_loss is None:
+            self._first_loss = loss.detach()
+        if batch.share:
+            self.samples_seen += round(len(batch) * self.trainer.world_size / batch.share)
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self.trainer.global_step == self.trainer.max_steps:
+            self.trainer.should_stop = True  # Lightning then validates, even within an epoch.
+
+    def on_validation_epoch_start(self) -> None:
+        self._log_training_loss()
+
+    def on_train_epoch_end(self) -> None:
+        self._log_training_loss()
+
+    def _log_training_loss(self) -> None:
+        if not self._losses or self._first_loss is None:
+            return
+        both = torch.stack([torch.stack(self._losses).mean(), self._first_loss])
+        loss, first = self.trainer.strategy.reduce(both).tolist()
+        self._losses.clear()
+        if not (math.isfinite(loss) and loss < _DIVERGED * max(first, 1)):
+            raise DivergenceError(
+                f"Training diverged: the loss was {loss:.3g} in epoch {self.current_epoch}. Try a lower `--model.lr`."
+            )
+        self.log_dict(
+            {"train/loss": loss, "samples": float(self.samples_seen)}, rank_zero_only=True
+        )
+
+    def validation_step(self, batch: Trajectories) -> None:
+        self._score(batch, self.validation_errors)
+
+    def test_step(self, batch: Trajectories) -> None:
+        self._score(batch, self.test_errors)
+
+    def predict_step(self, batch: Trajectories) -> Tensor:
+        return self.surrogate.respond(batch, self.data.splits.spacing)
+
+    def _score(self, batch: Trajectories, errors: MetricCollection) -> None:
+        for block in batch.blocks() if batch.share else ():
+            errors.update(self.predict_step(block), block.response, block.mask)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_errors(self.validation_errors)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_errors(self.test_errors)
+
+    def _log_errors(self, errors: MetricCollection) -> None:
+        self.log_dict(errors.compute(), rank_zero_only=True)  # `compute` has summed over the ranks.
+        errors.reset()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["lfno"] = checkpoint_format.describe(self.surrogate)
+        checkpoint["samples_seen"] = self.samples_seen
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.samples_seen = checkpoint["samples_seen"]

@@ -1,0 +1,56 @@
+"""Learning-rate schedules, as functions of how far a fit has come.
+
+They hold no state, so a resumed fit follows whatever rate and budget it is given.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Timer
+
+
+class Schedule(ABC):
+    """The learning rate, as a multiple of its peak."""
+
+    @abstractmethod
+    def __call__(self, epoch: int, progress: float) -> float:
+        """`progress` runs from 0 to 1 over the fit's budget."""
+
+
+@dataclass(frozen=True)
+class Cosine(Schedule):
+    """A linear warm-up over a share of the budget, then half a cosine down to zero."""
+
+    warmup: float = 0.03
+
+    def __call__(self, epoch: int, progress: float) -> float:
+        ramp = min(1.0, 0.01 + progress / self.warmup) if self.warmup else 1.0
+        return ramp * (1 + math.cos(math.pi * progress)) / 2
+
+
+@dataclass(frozen=True)
+class StepLR(Schedule):
+    """Multiply by `gamma` every `step_size` epochs, as `torch.optim.lr_scheduler.StepLR` does."""
+
+    step_size: int = 100
+    gamma: float = 0.85
+
+    def __call__(self, epoch: int, progress: float) -> float:
+        return self.gamma ** (epoch // self.step_size)
+
+
+def budget_used(trainer: Trainer) -> float:
+    """Return the share used of whichever ends first: `max_epochs`, `max_steps` or `max_time`."""
+    shares = [0.0]
+    if trainer.max_steps > 0:
+        shares.append(trainer.global_step / trainer.max_steps)
+    if trainer.max_epochs and trainer.max_epochs > 0:
+        per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        shares.append(trainer.global_step / (trainer.max_epochs * per_epoch))
+    for timer in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(timer, Timer) and (remaining := timer.time_remaining()) is not None:
+            elapsed = timer.time_elapsed()
+            shares.append(trainer.strategy.broadcast(elapsed / max(elapsed + remaining, 1e-9)))
+    return min(max(shares), 1.0)
