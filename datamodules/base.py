@@ -103,7 +103,8 @@ class TrajectoryData(LightningDataModule, ABC):
             parts = np.split(order, [tested, tested + validated])[::-1]
         if not all(map(len, parts[: 2 + test])):
             raise InputError(
-                f"{count} sample(s) are too few to split into training, validation and test samples."
+                f"{count} sample(s) are too few to split into training, validation and test "
+                "samples."
             )
         return parts
 

@@ -12,10 +12,9 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from lfno.files import atomic_write
+from datamodules.readers import Arrays, write_arrays
 
 FORMAT = 1
-Arrays = dict[str, np.ndarray]
 
 
 def cached(compute: Callable[[], Arrays], *settings: object) -> Arrays:
@@ -32,12 +31,6 @@ def cached(compute: Callable[[], Arrays], *settings: object) -> Arrays:
     with suppress(OSError):  # A cache that cannot be written only costs time.
         write_arrays(path, arrays)
     return arrays
-
-
-def write_arrays(path: Path, arrays: Arrays) -> None:
-    """Write an `.npz` file atomically."""
-    with atomic_write(path) as file:
-        np.savez(file, allow_pickle=False, **arrays)
 
 
 def _fingerprint(setting: object) -> bytes:

@@ -23,7 +23,8 @@ class Layout:
             )
         if counts[3] != space_axes:
             raise InputError(
-                f"`axes` has time and {counts[3]} space axes, so `spacing` needs {1 + counts[3]} steps, "
+                f"`axes` has time and {counts[3]} space axes, so `spacing` needs {1 + counts[3]} "
+                "steps, "
                 f"time first; got {1 + space_axes}."
             )
 
@@ -39,7 +40,9 @@ class Layout:
             axes, values = [*bare, "channel"], values[..., None]
         elif values.ndim != len(axes):
             raise InputError(
-                f"`{name}` is shaped {tuple(values.shape)}, which does not fit the axes ({', '.join(axes)}). "
-                "Give its order with `--data.axes`, and one `--data.spacing` for time and each space axis."
+                f"`{name}` is shaped {tuple(values.shape)}, which does not fit the axes "
+                f"({', '.join(axes)}). "
+                "Give its order with `--data.axes`, and one `--data.spacing` for time and each "
+                "space axis."
             )
         return values.permute(sorted(range(len(axes)), key=lambda at: _ORDER.index(axes[at])))

@@ -1,4 +1,4 @@
-"""Named arrays in users' files."""
+"""Reading and writing files of named arrays."""
 
 import zipfile
 import zlib
@@ -13,14 +13,17 @@ from torch import Tensor
 
 from lfno.data import check_finite
 from lfno.errors import InputError
+from lfno.files import atomic_write
+
+Arrays = dict[str, np.ndarray]
 
 
-def _read_npz(path: Path) -> dict[str, np.ndarray]:
+def _read_npz(path: Path) -> Arrays:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         return dict(archive)
 
 
-def _read_mat(path: Path) -> dict[str, np.ndarray]:
+def _read_mat(path: Path) -> Arrays:
     if scipy.io.matlab.matfile_version(path)[0] == 2:
         raise ValueError("it is a v7.3 file; save it with MATLAB's -v7 option")
     return {
@@ -28,7 +31,7 @@ def _read_mat(path: Path) -> dict[str, np.ndarray]:
     }
 
 
-_READERS: dict[str, Callable[[Path], dict[str, np.ndarray]]] = {
+_READERS: dict[str, Callable[[Path], Arrays]] = {
     ".npz": _read_npz,
     ".mat": _read_mat,
 }
@@ -42,6 +45,23 @@ _UNREADABLE = (
     zipfile.BadZipFile,
     zlib.error,
 )
+
+
+def check_output(path: Path) -> None:
+    """Refuse a path that `write_arrays` cannot write, or that would replace a file."""
+    if path.suffix.lower() not in _READERS:
+        raise InputError(f"`--output` must end in {' or '.join(_READERS)}, got {path}.")
+    if path.exists():
+        raise InputError(f"{path} exists already. Choose another `--output`, or delete it.")
+
+
+def write_arrays(path: Path, arrays: Arrays) -> None:
+    """Write a `.mat` or `.npz` file atomically."""
+    with atomic_write(path) as file:
+        if path.suffix.lower() == ".mat":
+            scipy.io.savemat(file, arrays)
+        else:
+            np.savez(file, allow_pickle=False, **arrays)
 
 
 class ArrayFile:
@@ -76,7 +96,8 @@ class ArrayFile:
         array = np.asarray(self.arrays[key])
         if array.dtype.kind not in "biuf" or not array.size:
             raise InputError(
-                f"`{key}` in {self.path} must hold real numbers; it is {array.dtype}, shaped {array.shape}."
+                f"`{key}` in {self.path} must hold real numbers; it is {array.dtype}, shaped "
+                f"{array.shape}."
             )
         values = torch.from_numpy(
             array.astype(

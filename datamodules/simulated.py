@@ -1,19 +1,22 @@
 """Data synthesised from an equation and a forcing family."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 
 from datamodules.base import Splits, TrajectoryData
-from datamodules.cache import Arrays, cached
+from datamodules.cache import cached
 from datamodules.equations.system import System
+from datamodules.fields import FieldForcing
 from datamodules.forcing import DecayingSine, Forcing
+from datamodules.readers import Arrays
 from lfno.core.grid import check_at_least, check_spacing
 from lfno.data import ROLES, Trajectories
 from lfno.errors import InputError
 
-MAX_TIME_POINTS = 2**28
+MAX_POINTS = 2**28
 
 
 class SimulatedData(TrajectoryData):
@@ -44,9 +47,16 @@ class SimulatedData(TrajectoryData):
         super().__init__(**kwargs)
         check_at_least(1, samples=samples)
         check_at_least(2, steps=steps)
-        if samples * steps > MAX_TIME_POINTS:
+        if (points := samples * steps * math.prod(equation.space_shape)) > MAX_POINTS:
             raise InputError(
-                f"`samples` times `steps` is limited to {MAX_TIME_POINTS:,}, got {samples * steps:,}."
+                f"A simulation is limited to {MAX_POINTS:,} points in all its samples, got "
+                f"{points:,}."
+            )
+        if not equation.space_shape and any(
+            isinstance(f, FieldForcing) for f in (forcing, test_forcing)
+        ):
+            raise InputError(
+                f"{type(equation).__name__} has no space axis, so it cannot take a forcing field."
             )
         self.equation, self.forcing, self.test_forcing = (
             equation,
@@ -59,12 +69,13 @@ class SimulatedData(TrajectoryData):
         self.outputs = list(known) if outputs == ["all"] else outputs
         if unknown := set(self.outputs) - set(known):
             raise InputError(
-                f"{type(equation).__name__} has no variable {unknown.pop()!r}; it has {', '.join(known)}."
+                f"{type(equation).__name__} has no variable {unknown.pop()!r}; it has "
+                f"{', '.join(known)}."
             )
 
     @property
     def space_axes(self) -> int:
-        return self.equation.space_axes
+        return len(self.equation.space_shape)
 
     def simulate(self, *, test_family: bool = False) -> Arrays:
         """Return every sample: `forcing` and/or `initial`, `response` and `spacing`."""

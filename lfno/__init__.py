@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from lfno.core.pole_residue import PoleResidue as PoleResidue
     from lfno.core.spectral import SpectralConv as SpectralConv
     from lfno.inference.checkpoint import load as load
+    from lfno.inference.linearisation import linearise as linearise
     from lfno.inference.surrogate import Surrogate as Surrogate
     from lfno.operators.fno import FNO as FNO
     from lfno.operators.gated_lfno import GatedLFNO as GatedLFNO
     from lfno.operators.lfno import LFNO as LFNO
     from lfno.operators.lno import LNO as LNO
+    from lfno.operators.picard import Picard as Picard
 
 __version__ = "0.1.0"
 
@@ -26,9 +28,11 @@ _HOMES = {
     "GatedLFNO": "operators.gated_lfno",
     "LFNO": "operators.lfno",
     "LNO": "operators.lno",
+    "Picard": "operators.picard",
     "PoleResidue": "core.pole_residue",
     "SpectralConv": "core.spectral",
     "Surrogate": "inference.surrogate",
+    "linearise": "inference.linearisation",
     "load": "inference.checkpoint",
     "plain_definitions": "core.dispatch",
 }

@@ -75,9 +75,12 @@ class Trajectories:
 
 @dataclass
 class Statistics:
-    """Each channel's mean, standard deviation and range."""
+    """Each channel's centre, RMS deviation from it, and range.
 
-    mean: list[float]
+    The centre is zero if the range includes zero, so that rest stays rest, and else the mean.
+    """
+
+    centre: list[float]
     deviation: list[float]
     low: list[float]
     high: list[float]
@@ -87,9 +90,10 @@ class Statistics:
         """Measure (sample, channel, ...). A constant channel's deviation is its size, or else 1."""
         rows = values.transpose(0, 1).flatten(1).double()
         mean, (low, high) = rows.mean(1), rows.aminmax(dim=1)
-        size = torch.where(mean != 0, mean.abs(), 1.0)
-        deviation = torch.where(low < high, rows.std(1, correction=0), size)
-        return cls(mean.tolist(), deviation.tolist(), low.tolist(), high.tolist())
+        centre = torch.where((low <= 0) & (high >= 0), 0, mean)
+        spread = (rows - centre[:, None]).square().mean(1).sqrt()
+        deviation = torch.where(low < high, spread, torch.where(mean != 0, mean.abs(), 1.0))
+        return cls(centre.tolist(), deviation.tolist(), low.tolist(), high.tolist())
 
 
 @dataclass
@@ -138,7 +142,7 @@ class DataSpec:
 
     def channels(self, role: str) -> int:
         """Count a role's channels; 0 if the data lacks it."""
-        return len(self.statistics[role].mean) if role in self.statistics else 0
+        return len(self.statistics[role].centre) if role in self.statistics else 0
 
 
 def channel_names(name: str, channels: int) -> list[str]:

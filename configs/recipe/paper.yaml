@@ -13,7 +13,7 @@ trainer:
   callbacks:
     # The paper stops early, but does not say how.
     - class_path: lightning.pytorch.callbacks.EarlyStopping
-      init_args: {monitor: val/rel_l2, patience: 300, min_delta: 1.0e-4}
+      init_args: {monitor: val/rel_l2, patience: 200, min_delta: 1.0e-4}
 when:
   fields:
     data:

@@ -2,12 +2,12 @@
 model:
   class_path: lfno.training.AdamModule
 data:
-  init_args: {batch_size: 8, batches_per_epoch: 100}
+  init_args: {batch_size: 7, batches_per_epoch: 100}
 trainer:
   max_epochs: 40
   gradient_clip_val: 1.0
 when:
   fields:
     data:
-      init_args: {batch_size: 4}
+      init_args: {batch_size: 3}
     trainer: {max_epochs: 30}

@@ -13,10 +13,14 @@ class System(ABC):
 
     variables: ClassVar[tuple[str, ...]]
     """The names of the variables. The first is the default output."""
-    space_axes: ClassVar[int] = 0
+
+    @property
+    def space_shape(self) -> tuple[int, ...]:
+        """The output points along each space axis."""
+        return ()
 
     @abstractmethod
     def simulate(
         self, forcing: Forcing, samples: int, times: np.ndarray, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
-        """Return the `forcing`, the `response` of all variables, any `initial`, and the `spacing`."""
+        """Return `forcing`, the `response` of all variables, any `initial`, and `spacing`."""

@@ -10,7 +10,6 @@ from pydoc import locate
 from typing import Any, NoReturn, cast
 
 import torch
-import yaml
 from jsonargparse import Namespace
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -23,6 +22,7 @@ from lfno.cli import presets
 from lfno.errors import InputError, LfnoError
 from lfno.inference.blueprint import FACTS, Blueprint
 from lfno.inference.surrogate import Surrogate
+from lfno.reporting.run import Run
 from lfno.training import OperatorModule
 
 _DEFAULT_CHOICES = {"recipe": "tuned", "operator": "lfno"}
@@ -36,7 +36,7 @@ class _Parser(LightningArgumentParser):
 
 
 class Experiment(LightningCLI):
-    """Parses a command's options and builds its data module. `stored` is an earlier run's config.
+    """Parses a command's options, over any `stored` run's, and builds its data module.
 
     The model and the trainer are built on request, once the command knows where the run lives.
     """
@@ -44,7 +44,7 @@ class Experiment(LightningCLI):
     datamodule: TrajectoryData
 
     def __init__(
-        self, command: str, chosen: dict[str, str], arguments: list[str], stored: Path | None = None
+        self, command: str, chosen: dict[str, str], arguments: list[str], stored: Run | None = None
     ) -> None:
         self.chosen, self.arguments, self.stored = chosen, arguments, stored
         for package in ("lightning.pytorch", "lightning.fabric"):
@@ -165,18 +165,17 @@ class Experiment(LightningCLI):
 def build_trainer(options: dict[str, Any]) -> Trainer:
     """Construct a trainer, reporting options that it rejects as the user's."""
     try:
-        return Trainer(**options)
+        return Trainer(
+            **options | {"callbacks": list(options["callbacks"])}
+        )  # It extends the list.
     except (MisconfigurationException, ValueError) as error:
         raise InputError(str(error)) from error
 
 
-def _stored_config(path: Path, chosen: dict[str, str]) -> dict[str, Any]:
+def _stored_config(run: Run, chosen: dict[str, str]) -> dict[str, Any]:
     """Return a run's config, with the data of another task if one is chosen."""
-    try:
-        config = yaml.safe_load(path.read_bytes())
-        labels = config["labels"]
-    except (yaml.YAMLError, TypeError, KeyError) as error:
-        raise InputError(f"{path} is not the config of an lfno run.") from error
+    config = run.read_config()
+    labels = config["labels"]
     for kind, name in chosen.items():
         if name != labels.get(kind) and kind != "task":
             raise InputError(f"This run's {kind} is {labels.get(kind)}, and cannot become {name}.")

@@ -1,5 +1,6 @@
 """`lfno fit`."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -33,10 +34,11 @@ from lfno.training.tracking import wandb_logger
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Train, then test the best checkpoint."""
     keep_freed_memory()
+    _show_log()
     given, _ = presets.take_option(arguments, "ckpt_path")
-    beside = Run(Path(given).parent).config if given else None
+    beside = Run(Path(given).parent) if given else None
     experiment = Experiment(
-        "fit", chosen, arguments, beside if beside and beside.is_file() else None
+        "fit", chosen, arguments, beside if beside and beside.config.is_file() else None
     )
     resumed = experiment.config.ckpt_path
     model = experiment.build_model(_starting_point(experiment))
@@ -54,6 +56,12 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger):
                 logger.experiment.finish(exit_code=status)
+
+
+def _show_log() -> None:
+    logger = logging.getLogger("lfno")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
 
 
 def _starting_point(experiment: Experiment) -> Blueprint | Surrogate:
@@ -102,7 +110,7 @@ def _equipped(options: dict[str, Any], run: Run, config: dict[str, Any]) -> dict
         plugins = [*plugins, AtomicCheckpointIO()]
     logger = options["logger"]
     if logger in (None, True):
-        logger = wandb_logger(run.folder, config, list(config["labels"].values()))
+        logger = wandb_logger(run.folder, config)
     root = options["default_root_dir"] or run.folder
     return options | {
         "callbacks": callbacks,

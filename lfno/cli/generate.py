@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from datamodules import SimulatedData
-from datamodules.cache import write_arrays
+from datamodules.readers import check_output, write_arrays
 from lfno.cli import presets
 from lfno.cli.experiment import Experiment
 from lfno.errors import InputError
@@ -16,10 +16,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     if not isinstance(data, SimulatedData):
         raise InputError("Only a simulated task can be generated.")
     path = Path(output or f"{chosen.get('task', 'data')}.npz")
-    if path.suffix.lower() != ".npz":
-        raise InputError(f"`--output` must end in .npz, got {path}.")
-    if path.exists():
-        raise InputError(f"{path} exists already. Choose another `--output`, or delete it.")
+    check_output(path)
     arrays = data.simulate()
     write_arrays(path, arrays)
     print(f"{path}: " + ", ".join(f"{name} {array.shape}" for name, array in arrays.items()))

@@ -1,8 +1,8 @@
 """Choosing a command, and turning failures into one line. It imports nothing heavy."""
 
-import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 from lfno import __version__
@@ -12,7 +12,11 @@ from lfno.errors import LfnoError
 COMMANDS = {
     "fit": "Train an operator, test its best checkpoint, and write a run folder.",
     "test": "Score a run on its test split, or on other data.",
-    "generate": "Simulate a task and write its arrays to an .npz file.",
+    "predict": "Apply a run to the inputs in a file.",
+    "inspect": "Show what a run has learned: modes, poles, and the parts of a response.",
+    "compare": "Tabulate and plot several runs, as an HTML report.",
+    "grid": "Fit a grid of tasks, operators and seeds, skipping finished runs.",
+    "generate": "Simulate a task and write its arrays to a file.",
 }
 
 
@@ -24,7 +28,7 @@ def main(arguments: list[str] | None = None) -> None:
         if not arguments or arguments[0] in ("-h", "--help", "--version"):
             print(f"lfno {__version__}" if arguments == ["--version"] else _help())
         elif arguments[0] in COMMANDS:
-            sys.path.append(os.getcwd())  # Last, so that a user's modules cannot hide ours.
+            sys.path.append(str(Path.cwd()))  # Last, so that a user's modules cannot hide ours.
             import_module(f"lfno.cli.{arguments[0]}").run(chosen, arguments[1:])
         else:
             _fail(f"There is no command {arguments[0]!r}. Choose from: {', '.join(COMMANDS)}.")

@@ -33,6 +33,16 @@ def take_option(arguments: list[str], name: str) -> tuple[str | None, list[str]]
     return value, rest
 
 
+def take_subject(arguments: list[str], usage: str) -> tuple[str, list[str]]:
+    """Split off the word that a command acts on, or show its usage."""
+    if arguments[:1] in (["-h"], ["--help"]):
+        print(usage)
+        raise SystemExit(0)
+    if not arguments or arguments[0].startswith("-"):
+        raise InputError(f"The first argument is missing.\n{usage}")
+    return arguments[0], arguments[1:]
+
+
 def take_choices(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
     """Remove the choices from anywhere in the arguments. An operator may be a class's path."""
     chosen = {}

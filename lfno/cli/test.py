@@ -6,8 +6,8 @@ from pathlib import Path
 from lightning.pytorch import Trainer
 
 from datamodules import TrajectoryData
+from lfno.cli import presets
 from lfno.cli.experiment import Experiment, build_trainer
-from lfno.errors import InputError
 from lfno.inference import checkpoint
 from lfno.inference.surrogate import Surrogate, describe_out_of_range
 from lfno.reporting.evaluation import Evaluation
@@ -33,15 +33,10 @@ def open_run(
     command: str, chosen: dict[str, str], arguments: list[str]
 ) -> tuple[Run, Experiment, Surrogate]:
     """Load the run folder or checkpoint that the arguments start with, and parse the rest."""
-    if not arguments or arguments[0].startswith("-"):
-        usage = f"usage: lfno {command} RUN [options of `lfno fit`, which override the run's own]"
-        if arguments[:1] not in (["-h"], ["--help"]):
-            raise InputError(f"Name a run folder or a checkpoint first.\n{usage}")
-        print(usage)
-        sys.exit(0)
-    path = Path(arguments[0])
-    run = Run.open(path)
-    experiment = Experiment(command, chosen, arguments[1:], run.config)
+    usage = f"usage: lfno {command} RUN [options of `lfno fit`, which override the run's own]"
+    path, arguments = presets.take_subject(arguments, usage)
+    run = Run.open(Path(path))
+    experiment = Experiment(command, chosen, arguments, run)
     stored = checkpoint.read(experiment.config.ckpt_path or path)
     return run, experiment, checkpoint.restore(stored, experiment.blueprint().kind).eval()
 

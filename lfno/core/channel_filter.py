@@ -25,6 +25,8 @@ class ChannelFilters(nn.Module):
     parts add up to the causal response, and weight decay draws it back there.
     """
 
+    complex_pairs = ("departure",)
+
     def __init__(
         self,
         layers: int,

@@ -34,11 +34,11 @@ def _series(dtype: torch.dtype, device: torch.device) -> Tensor:
 
 
 def matrix_phi_functions(matrix: Tensor) -> Tensor:
-    """Return exp, φ₁, φ₂ and φ₃ of a square matrix as (n, n, 4), by one larger exponential."""
-    size = len(matrix)
+    """Return exp, φ₁, φ₂ and φ₃ of matrices as (..., n, n, 4), by one larger exponential."""
+    size = matrix.shape[-1]
     chain = torch.diag(matrix.new_ones(3 * size), size)
     augmented = chain + torch.nn.functional.pad(matrix, (0, 3 * size, 0, 3 * size))
-    return torch.linalg.matrix_exp(augmented)[:size].unflatten(1, (4, size)).mT
+    return torch.linalg.matrix_exp(augmented)[..., :size, :].unflatten(-1, (4, size)).mT
 
 
 def exponential_sums(z: Tensor, amplitudes: Tensor, length: int, *, real: bool) -> Tensor:

@@ -37,7 +37,8 @@ class Pointwise(nn.Linear):
 
     def forward(self, signal: Tensor) -> Tensor:
         weight = self.weight.expand(len(signal), -1, -1)
-        mixed = torch.baddbmm(self.bias[:, None], weight, signal.flatten(2))
+        points, bias = signal.flatten(2), self.bias
+        mixed = weight @ points if bias is None else torch.baddbmm(bias[:, None], weight, points)
         return mixed.unflatten(2, signal.shape[2:])
 
 

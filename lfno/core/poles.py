@@ -24,6 +24,8 @@ class PoleBank(nn.Module):
     complex. Otherwise h is the real part.
     """
 
+    complex_pairs = ("pole", "residue")
+
     def __init__(
         self,
         shape: tuple[int, int, int, int],
@@ -62,7 +64,7 @@ class PoleBank(nn.Module):
         return (residues / (s - poles) + residues.conj() / (s - poles.conj())).sum(-2) / 2
 
     def discretise(self, step: float) -> tuple[Tensor, Tensor]:
-        """Return μΔt, and β times each quadrature tap as (group, in, out, wavenumber, tap, pole)."""
+        """Return μΔt, and β times the taps as (group, in, out, wavenumber, tap, pole)."""
         poles, residues = self.poles_and_residues()
         taps = step * quadrature_taps(phi_functions(poles * step)).mT
         return poles * step, residues[..., None, :] * taps[..., None, :, :]

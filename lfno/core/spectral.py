@@ -15,6 +15,8 @@ class SpectralConv(nn.Module):
     grid is one period, so the modes belong to the window, whatever its `spacing`.
     """
 
+    complex_pairs = ("weight",)
+
     def __init__(self, in_channels: int, out_channels: int, modes: Counts = (16,)) -> None:
         super().__init__()
         self.in_channels, self.modes = in_channels, per_axis(modes)

@@ -36,6 +36,12 @@ def describe(surrogate: Surrogate) -> dict[str, Any]:
     }
 
 
+def snapshot(surrogate: Surrogate) -> dict[str, Any]:
+    """Return the part of a checkpoint that `restore` needs."""
+    weights = {_PREFIX + name: value.clone() for name, value in surrogate.state_dict().items()}
+    return {"lfno": describe(surrogate), "state_dict": weights}
+
+
 def read(path: str | PathLike[str]) -> dict[str, Any]:
     """Read a checkpoint, or a run folder's best one, without running anything in it."""
     file = Path(path) / "best.ckpt" if Path(path).is_dir() else Path(path)

@@ -13,20 +13,20 @@ class Normaliser(nn.Module):
 
     def __init__(self, statistics: Statistics) -> None:
         super().__init__()
-        columns = [statistics.mean, statistics.deviation, statistics.low, statistics.high]
-        # No buffer: `module.float()` must not round a large mean.
+        columns = [statistics.centre, statistics.deviation, statistics.low, statistics.high]
+        # No buffer: `module.float()` must not round a large offset.
         self._table = torch.tensor(columns, dtype=torch.float64)
         self._placed: dict[tuple[object, ...], tuple[Tensor, ...]] = {}
 
     def encode(self, values: Tensor) -> Tensor:
         """Map physical values to the unit scale."""
-        mean, deviation, *_ = self._like(values)
-        return (values - mean) / deviation
+        centre, deviation, *_ = self._like(values)
+        return (values - centre) / deviation
 
     def decode(self, values: Tensor) -> Tensor:
         """Map values on the unit scale to physical ones."""
-        mean, deviation, *_ = self._like(values)
-        return torch.addcmul(mean, values, deviation)
+        centre, deviation, *_ = self._like(values)
+        return torch.addcmul(centre, values, deviation)
 
     def scale(self, values: Tensor) -> Tensor:
         """Divide by each channel's deviation, with no shift."""

@@ -13,6 +13,7 @@ from lfno.data import INPUTS, DataSpec, Trajectories, check_finite
 from lfno.errors import DivergenceError, ExtrapolationWarning, InputError
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.normaliser import Normaliser
+from lfno.inference.stream import Stream
 
 _BLOCK = 2**18  # Grid points that `predict` hands the operator at a time.
 
@@ -42,11 +43,10 @@ class Surrogate(nn.Module):
     ) -> Tensor:
         """Return the response, differentiable in the inputs. `options` go to the operator."""
         given = _present(forcing, initial, parameters)
-        grid, spacing = self._grid(given, steps, spacing)
+        grid, spacing = self.grid_for(given, steps, spacing)
         signal, apart = self.encode(given, grid)
         response = self.operator(signal, spacing=spacing, **apart, **options)
-        dtype = torch.promote_types(next(iter(given.values())).dtype, torch.float32)
-        return self.units["response"].decode(response.to(dtype))
+        return self.decode(response, given)
 
     def respond(
         self, batch: Trajectories, spacing: Spacing | None = None, **options: Any
@@ -72,6 +72,11 @@ class Surrogate(nn.Module):
         )
         channels = [_spread(values, grid) for values in encoded.values()]
         return torch.cat(channels, 1) if channels else first.new_zeros(len(first), 0, *grid), apart
+
+    def decode(self, response: Tensor, given: dict[str, Tensor]) -> Tensor:
+        """Return the operator's output in physical units, and in the precision of the inputs."""
+        dtype = torch.promote_types(next(iter(given.values())).dtype, torch.float32)
+        return self.units["response"].decode(response.to(dtype))
 
     @overload
     def predict(
@@ -105,7 +110,7 @@ class Surrogate(nn.Module):
         with `return_in_range` are marked false in a second array.
         """
         given = self.as_tensors(forcing, initial, parameters)
-        grid, spacing = self._grid(given, steps, spacing)
+        grid, spacing = self.grid_for(given, steps, spacing)
         count = max(1, _BLOCK // int(np.prod(grid)))
         with torch.inference_mode():
             blocks = zip(*(values.split(count) for values in given.values()), strict=True)
@@ -118,6 +123,16 @@ class Surrogate(nn.Module):
             response = torch.cat(responses)
             in_range = self.vet(given, response, warn=not return_in_range)
         return (response.cpu().numpy(), in_range) if return_in_range else response.cpu().numpy()
+
+    def stream(
+        self,
+        *,
+        initial: ArrayLike | None = None,
+        parameters: ArrayLike | None = None,
+        spacing: Spacing | None = None,
+    ) -> Stream:
+        """Start a record that will be predicted piece by piece. Only `picard` can."""
+        return Stream(self, initial, parameters, spacing)
 
     def as_tensors(self, *inputs: ArrayLike | None) -> dict[str, Tensor]:
         """Turn the forcing, initial state and parameters into finite tensors on this device."""
@@ -152,7 +167,7 @@ class Surrogate(nn.Module):
             warnings.warn(describe_out_of_range(in_range), ExtrapolationWarning, stacklevel=3)
         return in_range
 
-    def _grid(
+    def grid_for(
         self, given: dict[str, Tensor], steps: int | None, spacing: Spacing | None
     ) -> tuple[tuple[int, ...], tuple[float, ...]]:
         """Return the grid that the inputs ask for, or say why the operator cannot serve it."""
@@ -168,7 +183,8 @@ class Surrogate(nn.Module):
             raise InputError(f"`steps` is {steps}; it must be positive and match any forcing.")
         if "initial" in given and given["initial"].shape[2:] != grid[1:]:
             raise InputError(
-                f"`initial` and `forcing` differ in space: {tuple(given['initial'].shape[2:])} and {grid[1:]}."
+                f"`initial` and `forcing` differ in space: {tuple(given['initial'].shape[2:])} and "
+                f"{grid[1:]}."
             )
         first_fixed = int(getattr(self.operator, "any_duration", False))
         for axis in range(first_fixed, len(grid)):
@@ -180,7 +196,8 @@ class Surrogate(nn.Module):
                     else ("time", " `lno` and `picard` serve any duration.")
                 )
                 raise InputError(
-                    f"{self.blueprint.kind.__name__} is tied to its training window, which spans {trained:g} in "
+                    f"{self.blueprint.kind.__name__} is tied to its training window, which spans "
+                    f"{trained:g} in "
                     f"{what}, but {grid[axis]} points {spacing[axis]:g} apart span {asked:g}. "
                     f"If they sample the same window differently, give their `spacing`.{hint}"
                 )
@@ -190,7 +207,8 @@ class Surrogate(nn.Module):
         needed = [role for role in INPUTS if self.spec.channels(role)]
         if list(given) != needed:
             raise InputError(
-                f"This surrogate takes {' and '.join(needed)}, but got {' and '.join(given) or 'nothing'}."
+                f"This surrogate takes {' and '.join(needed)}, but got "
+                f"{' and '.join(given) or 'nothing'}."
             )
         space = ["space"] * (len(self.spec.shape) - 1)
         for role, values in given.items():

@@ -1,1 +1,1 @@
-"""The operators: plain `nn.Module`s from (batch, in, time, *space) to (batch, out, time, *space)."""
+"""Plain `nn.Module`s from (batch, in, time, *space) to (batch, out, time, *space)."""

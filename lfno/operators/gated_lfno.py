@@ -1,5 +1,6 @@
 """LFNO tuned for time to accuracy: Equation 1 inside every block of a gated residual stack."""
 
+import torch
 from torch import Tensor, nn
 
 from lfno.core.channel_filter import ChannelFilters
@@ -22,6 +23,9 @@ class GatedLFNO(nn.Module):
 
     Each channel has its own poles, shared by its transient and steady parts. R starts at the
     identity, where the two parts add up to the causal response.
+
+    The output is a forced response, which is the stack's output less its output on no input, plus
+    a free response. A weak input thus keeps its relative accuracy.
 
     Args:
         width: Channels in the stack.
@@ -57,7 +61,10 @@ class GatedLFNO(nn.Module):
         self.gates = nn.ModuleList(
             PointwiseNetwork(width, width, width, "gated") for _ in range(layers)
         )
-        self.project = Pointwise(width, out_channels)
+        self.forced = Pointwise(width, out_channels, bias=False)
+        self.free = Pointwise(width, out_channels)
+        # Cubed, so that a system at rest keeps no free response despite the optimiser's noise.
+        self.free_gain = nn.Parameter(torch.full((out_channels,), 0.3))
 
     def forward(
         self, signal: Tensor, spacing: Spacing | None = None, part: Part = "full"
@@ -65,10 +72,13 @@ class GatedLFNO(nn.Module):
         """Predict the response. With `part="steady"`, every transient is switched off."""
         check_signal(signal, self.in_channels, self.axes)
         filters = self.in_time(signal, time_step(signal, spacing, self.duration), part)
+        signal = torch.cat([signal, signal.new_zeros(1, *signal.shape[1:])])
         state = self.lift(with_coordinates(signal, range(1, self.axes), endpoint=True))
         for layer, (in_time, gate) in enumerate(zip(filters, self.gates, strict=True)):
             state = in_time(state)
             if self.in_space:
                 state = state + self.in_space[layer](state)
             state = state + gate(state)
-        return self.project(state)
+        driven, undriven = state.split([len(state) - 1, 1])
+        free_gain = self.free_gain.pow(3).view(-1, *[1] * self.axes)
+        return self.forced(driven - undriven) + free_gain * self.free(undriven)

@@ -1,6 +1,7 @@
 """The run folder."""
 
 import json
+import re
 import tempfile
 import time
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from lfno.errors import InputError
 from lfno.files import atomic_write
@@ -26,7 +28,7 @@ class Run:
         """Claim an empty folder, by default a new one under `logs/`, by writing its config."""
         if folder is None:
             Path("logs").mkdir(exist_ok=True)
-            prefix = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}-"
+            prefix = f"{cls.safe_name(label)}-{time.strftime('%Y%m%d-%H%M%S')}-"
             folder = Path("logs") / Path(tempfile.mkdtemp(prefix=prefix, dir="logs")).name
             folder.chmod(folder.parent.stat().st_mode)
         run = cls(folder)
@@ -39,9 +41,15 @@ class Run:
         except FileExistsError:
             resume = f", or resume it with `--ckpt_path {run.last}`" if run.last.exists() else ""
             raise InputError(
-                f"{folder} is in use, and a run is never overwritten. Choose another `--run_dir`{resume}."
+                f"{folder} is in use, and a run is never overwritten. Choose another "
+                f"`--run_dir`{resume}."
             ) from None
         return run
+
+    @staticmethod
+    def safe_name(label: str) -> str:
+        """Return a label as a folder's name."""
+        return re.sub(r"[^\w.+-]+", "_", label).lstrip(".")
 
     @classmethod
     def open(cls, path: Path) -> "Run":
@@ -76,12 +84,33 @@ class Run:
         """The test errors. It is written last, so it marks a finished run."""
         return self.folder / "metrics.json"
 
+    def read_config(self) -> dict[str, Any]:
+        """Return the config as plain values. Nothing that it names is imported."""
+        try:
+            config = yaml.safe_load(self.config.read_bytes())
+        except yaml.YAMLError:
+            config = None
+        if not (isinstance(config, dict) and {"labels", "data", "operator"} <= config.keys()):
+            raise InputError(f"{self.config} is not the config of an lfno run.")
+        return config
+
     def read_curve(self) -> dict[str, np.ndarray]:
         """Return the learning curve by column."""
         header, *rows = self.curve.read_text().splitlines()
         names = header.split(",")
         table = np.array([row.split(",") for row in rows], dtype=float).reshape(-1, len(names))
         return dict(zip(names, table.T, strict=True))
+
+    def read_metrics(self) -> dict[str, Any]:
+        """Return the results."""
+        try:
+            metrics = json.loads(self.metrics.read_bytes())
+            version = metrics["format"]
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{self.metrics} does not hold the results of an lfno run.") from error
+        if version != FORMAT:
+            raise InputError(f"{self.folder} has format {version}, and this lfno reads {FORMAT}.")
+        return metrics
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         """Record the results, and the folder's format."""

@@ -12,11 +12,10 @@ from lfno.data import Trajectories
 from lfno.errors import InputError
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
+from lfno.training.metrics import loss_scale
 from lfno.training.module import OperatorModule
 from lfno.training.resolution import coarsest_stride
 from lfno.training.schedules import Cosine, Schedule, budget_used
-
-_QUIETEST = 1e-3  # A response smaller than this share of the usual weighs as if it were this size.
 
 
 class AdamModule(OperatorModule):
@@ -53,7 +52,8 @@ class AdamModule(OperatorModule):
             and all(0 <= beta < 1 for beta in betas)
         ):
             raise InputError(
-                f"Adam needs lr > 0, weight_decay >= 0 and betas in [0, 1); got {lr}, {weight_decay} and {betas}."
+                f"Adam needs lr > 0, weight_decay >= 0 and betas in [0, 1); got {lr}, "
+                f"{weight_decay} and {betas}."
             )
         if stride != "auto":
             check_at_least(1, stride=stride)
@@ -80,7 +80,7 @@ class AdamModule(OperatorModule):
         decayed.update(self.settings)
         poles.update(self.settings, weight_decay=0.0)
         stride = self.stride
-        self._stride = coarsest_stride(self.data.splits.train, 1e-3) if stride == "auto" else stride
+        self._stride = coarsest_stride(self.data.splits.train) if stride == "auto" else stride
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         rate = self.lr * self.schedule(self.current_epoch, budget_used(self.trainer))
@@ -91,13 +91,8 @@ class AdamModule(OperatorModule):
         step, *space = self.data.splits.spacing
         batch = batch.in_time(slice(None, None, self._stride))
         prediction = self.surrogate.respond(batch, (step * self._stride, *space))
-        scale = self.surrogate.units["response"].scale
-        error, size = (
-            batch.masked(scale(values)).flatten(1).norm(dim=1)
-            for values in (prediction - batch.response, batch.response)
-        )
-        loss = (
-            batch.share * (error / size.clamp(min=_QUIETEST * prediction[0].numel() ** 0.5)).mean()
-        )
+        units = self.surrogate.units["response"]
+        errors = batch.masked(units.scale(prediction - batch.response)).flatten(1).norm(dim=1)
+        loss = batch.share * (errors / loss_scale(units, batch)).mean()
         self.record_loss(loss, batch)
         return loss

@@ -7,6 +7,9 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lfno.data import Trajectories
+from lfno.inference.normaliser import Normaliser
+
+_QUIETEST = 1e-3
 
 
 def relative_errors(prediction: Tensor, batch: Trajectories) -> Tensor:
@@ -16,6 +19,15 @@ def relative_errors(prediction: Tensor, batch: Trajectories) -> Tensor:
         for x in (prediction - batch.response, batch.response)
     )
     return torch.where(size > 0, error / size, torch.nan)
+
+
+def loss_scale(units: Normaliser, batch: Trajectories) -> Tensor:
+    """Return the size that each sample's error is relative to in a training loss.
+
+    Every channel counts in units of its own deviation, and a silent sample counts as a quiet one.
+    """
+    size = batch.masked(units.scale(batch.response)).flatten(1).norm(dim=1)
+    return size.clamp(min=_QUIETEST * batch.response[0].numel() ** 0.5)
 
 
 class _Mean(Metric):

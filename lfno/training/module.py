@@ -87,7 +87,8 @@ class OperatorModule(LightningModule):
         self._losses.clear()
         if not (math.isfinite(loss) and loss < _DIVERGED * max(first, 1)):
             raise DivergenceError(
-                f"Training diverged: the loss was {loss:.3g} in epoch {self.current_epoch}. Try a lower `--model.lr`."
+                f"Training diverged: the loss was {loss:.3g} in epoch {self.current_epoch}. Try a "
+                "lower `--model.lr`."
             )
         self.log_dict(
             {"train/loss": loss, "samples": float(self.samples_seen)}, rank_zero_only=True

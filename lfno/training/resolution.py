@@ -7,7 +7,7 @@ from lfno.data import Trajectories
 _FEWEST_STEPS = 128
 
 
-def coarsest_stride(data: Trajectories, tolerance: float) -> int:
+def coarsest_stride(data: Trajectories, tolerance: float = 1e-3) -> int:
     """Return the largest power of two whose every stride-th sample still resolves the signals.
 
     The measure is the relative error of integrating a parabola through each three samples. Noise

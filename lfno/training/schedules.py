@@ -49,8 +49,17 @@ def budget_used(trainer: Trainer) -> float:
     if trainer.max_epochs and trainer.max_epochs > 0:
         per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
         shares.append(trainer.global_step / (trainer.max_epochs * per_epoch))
-    for timer in trainer.callbacks:  # type: ignore[attr-defined]
-        if isinstance(timer, Timer) and (remaining := timer.time_remaining()) is not None:
-            elapsed = timer.time_elapsed()
-            shares.append(trainer.strategy.broadcast(elapsed / max(elapsed + remaining, 1e-9)))
+    for timer in _timers(trainer):
+        elapsed, remaining = timer.time_elapsed(), timer.time_remaining() or 0.0
+        shares.append(trainer.strategy.broadcast(elapsed / max(elapsed + remaining, 1e-9)))
     return min(max(shares), 1.0)
+
+
+def seconds_left(trainer: Trainer) -> float:
+    """Return what remains of `max_time`."""
+    return min((timer.time_remaining() or 0.0 for timer in _timers(trainer)), default=math.inf)
+
+
+def _timers(trainer: Trainer) -> list[Timer]:
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return [c for c in callbacks if isinstance(c, Timer) and c.time_remaining() is not None]

@@ -1,32 +1,44 @@
 """Weights & Biases: online for a user who is logged in, otherwise offline, and never a prompt."""
 
+import logging
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
+log = logging.getLogger(__name__)
 
-def wandb_logger(folder: Path, config: dict[str, Any], labels: list[str]) -> WandbLogger:
+
+def wandb_logger(folder: Path, config: dict[str, Any]) -> WandbLogger:
     """Start a W&B run inside the run folder. W&B's own environment variables win."""
+    return WandbLogger(save_dir=folder, experiment=_start(folder, config))
+
+
+@rank_zero_only
+def _start(folder: Path, config: dict[str, Any]) -> Any:
     import wandb
 
     os.environ.setdefault("WANDB_SILENT", "true")
-    options: dict[str, Any] = {"save_dir": folder, "config": config}
-    defaults = {"name": folder.name, "project": "lfno", "tags": labels, "group": "/".join(labels)}
-    variables = {"name": "NAME", "project": "PROJECT", "tags": "TAGS", "group": "RUN_GROUP"}
-    options |= {
-        key: value for key, value in defaults.items() if f"WANDB_{variables[key]}" not in os.environ
+    labels = list(config["labels"].values())
+    defaults = {
+        "WANDB_NAME": ("name", folder.name),
+        "WANDB_PROJECT": ("project", "lfno"),
+        "WANDB_TAGS": ("tags", [label[-64:] for label in labels]),  # W&B's limit.
+        "WANDB_RUN_GROUP": ("group", "/".join(labels)),
     }
-    if rank_zero_only.rank != 0 or os.environ.get("WANDB_MODE") in ("offline", "disabled"):  # type: ignore[attr-defined]
-        return WandbLogger(**options)
+    options: dict[str, Any] = dict(
+        item for variable, item in defaults.items() if variable not in os.environ
+    )
+    options |= {"dir": folder, "config": config}
+    if os.environ.get("WANDB_MODE") in ("offline", "disabled"):
+        return wandb.init(**options)
     try:
         if wandb.login(prompt=False, verify=False):
-            logger = WandbLogger(**options)
-            print(f"W&B run: {logger.experiment.url}", file=sys.stderr)
-            return logger
+            run = wandb.init(**options)
+            log.info("W&B run: %s", run.url)
+            return run
     except wandb.Error as error:
-        print(f"W&B is out of reach, so this run logs offline: {error}", file=sys.stderr)
-    return WandbLogger(**options, mode="offline")
+        log.warning("W&B is out of reach, so this run logs offline: %s", error)
+    return wandb.init(**options, mode="offline")

@@ -73,8 +73,11 @@ def _define(symbols: tuple[Any, ...], instruction: str) -> None:
 
         return _lanes(_lanes, _lanes), generate
 
-    def choose(left, right):  # type: ignore[no-untyped-def]  # numba compares the two signatures
-        return (lambda left, right: apply(left, right)) if left == right == _lanes else None
+    def choose(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return implementation if left == right == _lanes else None
 
     for symbol in symbols:
         overload(symbol)(choose)

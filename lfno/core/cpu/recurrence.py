@@ -1,8 +1,8 @@
 """`ChannelFilter` in float32, as one recurrence per pole with the channels side by side in lanes.
 
-A pole's state follows s[n] = s[n-1] + ρ s[n-1] + a x[n] + b x[n-1] + c x[n-2] from s[0] = 0. Keeping
-ρ = exp(μΔt) - 1 apart from the 1 preserves slow poles in float32. Row n + 1 of a tile is time n,
-and row 0 continues the first step backwards in a line, as the quadrature in `green` does.
+A pole's state follows s[n] = s[n-1] + ρ s[n-1] + a x[n] + b x[n-1] + c x[n-2] from s[0] = 0.
+Keeping ρ = exp(μΔt) - 1 apart from the 1 preserves slow poles in float32. Row n + 1 of a tile is
+time n, and row 0 continues the first step backwards in a line, as the quadrature in `green` does.
 """
 
 from typing import Any

@@ -1,0 +1,13 @@
+# One recipe for every system: the search in PicardModule chooses the size.
+when:
+  tuned:
+    operator:
+      class_path: lfno.Picard
+    model:
+      class_path: lfno.training.PicardModule
+    data:
+      init_args: {batch_size: 64, batches_per_epoch: 1}
+    trainer:
+      accelerator: cpu
+      max_epochs: 10
+      gradient_clip_val: null

@@ -1,0 +1,47 @@
+"""Chebyshev collocation on an interval, in the eigenvectors of its second derivative.
+
+The nodes crowd at the ends, where boundary layers form, and the eigenvectors make diffusion
+diagonal, so a stiff solver's Jacobian is as sparse as can be.
+"""
+
+from typing import Literal
+
+import numpy as np
+from scipy.interpolate import BarycentricInterpolator
+
+Boundary = Literal["dirichlet", "neumann"]
+
+
+class Interval:
+    """Functions on [0, length] whose value (`dirichlet`) or slope (`neumann`) is 0 at both ends.
+
+    They are known at `nodes` inner points, and kept as their lowest `modes` coefficients.
+    """
+
+    def __init__(
+        self, length: float, boundary: Boundary, nodes: int, modes: int | None = None
+    ) -> None:
+        every = length * (1 - np.cos(np.linspace(0, np.pi, nodes + 2))) / 2
+        weights = (-1.0) ** np.arange(nodes + 2) * np.r_[0.5, np.ones(nodes), 0.5]
+        # With the ends' values as functions of the inner ones, this extends those to all nodes.
+        extend = np.eye(nodes + 2)[:, 1:-1]
+        slope = BarycentricInterpolator(every, np.eye(nodes + 2), wi=weights).derivative(every)
+        if boundary == "neumann":
+            ends = slope[[0, -1]]
+            extend[[0, -1]] = -np.linalg.solve(ends[:, [0, -1]], ends[:, 1:-1])
+        eigenvalues, vectors = np.linalg.eig((slope @ slope @ extend)[1:-1])
+        order = np.argsort(-eigenvalues.real)[:modes]
+        self.nodes, self.eigenvalues = every[1:-1], eigenvalues.real[order]
+        self.to_modes, self.from_modes = np.linalg.inv(vectors.real)[order], vectors.real[:, order]
+        self.at = BarycentricInterpolator(every, extend @ self.from_modes, wi=weights)
+        """Maps positions to the matrix from coefficients to values there."""
+
+
+def along_space(matrix: np.ndarray, fields: np.ndarray, axes: int) -> np.ndarray:
+    """Apply a matrix along each space axis of (variable, *space, ...)."""
+    for axis in range(1, 1 + axes):
+        before, after = fields.shape[:axis], fields.shape[axis + 1 :]
+        fields = (matrix @ fields.reshape(*before, fields.shape[axis], -1)).reshape(
+            *before, -1, *after
+        )
+    return fields

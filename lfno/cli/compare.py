@@ -1,0 +1,43 @@
+"""`lfno compare RUN...`."""
+
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+
+from lfno.cli.test import open_run
+from lfno.errors import LfnoError
+from lfno.reporting import costs, report
+from lfno.reporting.comparison import Entry, find_runs, group
+from lfno.reporting.evaluation import Evaluation
+
+
+def run(chosen: dict[str, str], arguments: list[str]) -> None:
+    """Print the runs' tables, and write the report."""
+    parser = ArgumentParser(
+        "lfno compare", description="Runs that differ only in a seed or a fold are averaged."
+    )
+    parser.add_argument(
+        "runs", nargs="+", type=Path, metavar="RUN", help="a run folder, or a folder of them"
+    )
+    parser.add_argument("--output", type=Path, default=Path("report"), help="the report's folder")
+    given = parser.parse_intermixed_args(arguments)
+    finished, unfinished = find_runs(given.runs)
+    for run in unfinished:
+        print(f"lfno: warning: {run.folder} has not finished, and is left out.", file=sys.stderr)
+    contests = group(finished)
+    for contest in contests:
+        for entry in contest.entries:
+            try:
+                _measure(entry)
+            except LfnoError as error:  # Its data may have moved; its scores and curves remain.
+                contest.notes.append(f"{entry.name} has no costs or predictions here: {error}")
+    report.print_tables(contests)
+    print(f"report: {report.write_report(contests, given.output)}")
+
+
+def _measure(entry: Entry) -> None:
+    folder = entry.results[0].run.folder.absolute()
+    _, experiment, surrogate = open_run("compare", {}, [str(folder)])
+    splits = experiment.datamodule.splits
+    entry.costs = costs.measure(surrogate, splits.test[:1], splits.spacing)
+    entry.evaluation = Evaluation.of(surrogate, splits.test, splits.spacing)

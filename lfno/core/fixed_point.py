@@ -1,0 +1,112 @@
+"""Two routes to z = exp(At) z₀ + ∫ exp(A(t - τ)) N(z, f)(τ) dτ: iterate it, or march through it."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from lfno.core.cpu import marching
+from lfno.core.dispatch import as_array, share_threads, tuned_path
+from lfno.core.exponentials import matrix_phi_functions, matrix_powers
+from lfno.core.green import GreenFunction, quadrature_taps
+from lfno.core.state_space import StateSpace, etd_tableau
+
+
+def iterate(
+    model: StateSpace, start: Tensor, inputs: Tensor, step: float, iterations: int
+) -> Tensor:
+    """Return the states after some Picard iterations on inputs shaped (batch, time, input)."""
+    phi = matrix_phi_functions(step * model.linear)
+    powers = matrix_powers(phi[..., 0], inputs.shape[1])
+    taps = torch.einsum("toa,aik->iokt", powers, step * quadrature_taps(phi[..., 1:]))
+    green = GreenFunction.causal(taps[None])
+    states = free = torch.einsum("toi,bi->bto", powers, start)
+    for _ in range(iterations):
+        states = free + green(model.nonlinearity(states, inputs).mT[:, None])[:, 0].mT
+    return states
+
+
+def march(model: StateSpace, start: Tensor, drive: Tensor, step: float) -> tuple[Tensor, Tensor]:
+    """Return the states and outputs of the limit, as (batch, time, channel).
+
+    All tensors are float64 on the CPU, and `drive` is as `stage_inputs` gives it.
+    """
+    if tuned_path(drive) and not torch.is_grad_enabled():
+        tableau = _remembered_tableau(as_array(model.linear).tobytes(), step)
+        return run_kernel(kernel_model(model, tableau), start, drive)
+    tableau = etd_tableau(model.linear, step)
+    if tuned_path(drive):
+        states = _March.apply(start, drive, tableau, *model)
+    else:
+        steps = [start]
+        for stage_inputs in drive.unbind(1)[:-1]:
+            steps.append(model.advance(tableau, steps[-1], stage_inputs))
+        states = torch.stack(steps, dim=1)
+    return states, model.observe(states, drive[:, :, 0])
+
+
+@lru_cache(maxsize=8)
+def _remembered_tableau(linear: bytes, step: float) -> Tensor:
+    """Its matrix exponentials cost as much as marching two thousand steps."""
+    matrix = torch.tensor(np.frombuffer(linear))
+    return etd_tableau(matrix.view(math.isqrt(len(matrix)), -1), step)
+
+
+def kernel_model(model: StateSpace, tableau: Tensor) -> tuple[np.ndarray, ...]:
+    """Return the arrays that the marching kernels take."""
+    return tuple(map(as_array, (*model, tableau)))
+
+
+def run_kernel(
+    arrays: tuple[np.ndarray, ...], start: Tensor, drive: Tensor, lengths: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """March with no gradient. Past a sample's length, its states and outputs are zero."""
+    batch, steps = drive.shape[:2]
+    states, outputs = (
+        np.zeros((batch, steps, start.shape[1])),
+        np.zeros((batch, steps, len(arrays[2]))),
+    )
+    states[:, 0] = as_array(start)
+    share_threads()
+    counts = np.full(batch, steps) if lengths is None else as_array(lengths)
+    marching.march(arrays, as_array(drive), counts, states, outputs)
+    return torch.from_numpy(states), torch.from_numpy(outputs)
+
+
+class _March(torch.autograd.Function):
+    """Only the adjoint's recurrence is serial. Given it, torch differentiates all steps at once."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, start: Tensor, drive: Tensor, tableau: Tensor, *weights: Tensor
+    ) -> Tensor:
+        states, _ = run_kernel(kernel_model(StateSpace(*weights), tableau), start, drive)
+        ctx.save_for_backward(states, drive, tableau, *weights)
+        return states
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        states, *inputs = (tensor.detach() for tensor in ctx.saved_tensors)
+        drive, tableau, *weights = inputs
+        model, adjoint = StateSpace(*weights), gradient.clone(memory_format=torch.contiguous_format)
+        share_threads()
+        marching.march_adjoint(
+            kernel_model(model, tableau), as_array(drive), as_array(states), adjoint.numpy()
+        )
+        leaves = [
+            tensor.requires_grad_() for tensor in (drive, tableau, model.dynamics, model.hidden)
+        ]
+        with torch.enable_grad():
+            advanced = model.advance(tableau, states[:, :-1], drive[:, :-1])
+        return (
+            adjoint[:, 0],
+            *torch.autograd.grad(advanced, leaves, adjoint[:, 1:]),
+            None,
+            None,
+            None,
+        )

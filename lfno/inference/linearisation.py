@@ -1,0 +1,108 @@
+"""A Picard surrogate near an equilibrium: the linear system that an engineer would measure."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.optimize
+import scipy.signal
+import torch
+from torch import Tensor
+from torch.autograd.functional import jacobian
+
+from lfno.errors import InputError
+from lfno.inference.surrogate import Surrogate
+from lfno.operators.picard import Picard
+
+
+@dataclass
+class Mode:
+    """A real pole, or a pair of complex ones."""
+
+    frequency: float
+    """The natural frequency |λ|, in radians per unit of time."""
+    damping: float
+    """The damping ratio -Re λ / |λ|."""
+    share: float
+    """Its part of the impulse response's energy over the training window."""
+
+
+class OperatingPoint:
+    """The equilibrium under a constant input, and the linearisation there, on the unit scale.
+
+    The input is each channel's centre: zero if the training range includes it, else its mean. Of
+    several equilibria, this is the one that the model settles near from its own start.
+    """
+
+    def __init__(self, surrogate: Surrogate) -> None:
+        if not isinstance(operator := surrogate.operator, Picard):
+            raise InputError("Only a `picard` surrogate has a state to linearise.")
+        self.spec, self.size = surrogate.spec, len(operator.dynamics)
+        with torch.no_grad():
+            self.model = operator.state_space(on_cpu=True)
+            self.model = self.model._replace(
+                hidden=self.model.hidden.detach(), readout=self.model.readout.detach()
+            )
+            rest = torch.zeros(1, operator.in_channels, self.spec.shape[0], dtype=torch.float64)
+            initial = rest.new_zeros(1, self.spec.channels("initial"))
+            settled = operator.advance(rest, self.spec.spacing, initial=initial)[1].state[0]
+        self.inputs = rest[0, :, 0]
+        found = (
+            self.equilibrium(self.inputs, guess) for guess in (settled, torch.zeros_like(settled))
+        )
+        if (state := next((state for state in found if state is not None), None)) is None:
+            raise InputError(
+                "The model has no equilibrium under a constant input, so it has no linearisation."
+            )
+        self.state = state
+        (self.a, self.b), (self.c, self.d) = (
+            jacobian(f, (state, self.inputs)) for f in (self.rate, self.model.observe)
+        )
+
+    def rate(self, state: Tensor, inputs: Tensor) -> Tensor:
+        """Return dz/dt."""
+        return self.model.features(state, inputs) @ self.model.dynamics.T
+
+    def equilibrium(self, inputs: Tensor, guess: Tensor) -> Tensor | None:
+        """Return the state at rest under a constant input, if there is one near the guess."""
+        step = self.spec.spacing[0]
+        root = scipy.optimize.root(
+            lambda z: step * self.rate(torch.tensor(z), inputs).numpy(), guess.numpy()
+        )
+        return torch.tensor(root.x) if np.abs(root.fun).max() < 1e-9 else None
+
+    def modes(self) -> list[Mode]:
+        """Return the modes, the most energetic first."""
+        poles, vectors = np.linalg.eig(self.a.numpy())
+        excited = (
+            np.linalg.norm(np.linalg.solve(vectors, self.b.numpy()), axis=1)
+            if len(self.inputs)
+            else 1
+        )
+        seen = np.linalg.norm(self.c.numpy() @ vectors, axis=0)
+        lasting = 1 / np.maximum(2 * np.abs(poles.real), 1 / self.spec.extent[0])
+        energy = (excited * seen) ** 2 * lasting * np.where(poles.imag, 2, 1) * (poles.imag >= 0)
+        modes = zip(
+            np.abs(poles), -np.cos(np.angle(poles)), energy / (energy.sum() or 1), strict=True
+        )
+        kept = [
+            Mode(*map(float, mode))
+            for mode, pole in zip(modes, poles, strict=True)
+            if pole.imag >= 0
+        ]
+        return sorted(kept, key=lambda mode: -mode.share)
+
+    def system(self) -> scipy.signal.StateSpace:
+        """Return the linearisation from forcing to response, in physical units."""
+        statistics, count = self.spec.statistics, self.spec.channels("forcing")
+        if not count:
+            raise InputError("The surrogate takes no forcing, so it has no transfer function.")
+        inputs, outputs = (np.array(statistics[role].deviation) for role in ("forcing", "response"))
+        b, d = self.b.numpy()[:, :count] / inputs, self.d.numpy()[:, :count] / inputs
+        return scipy.signal.StateSpace(
+            self.a.numpy(), b, outputs[:, None] * self.c.numpy(), outputs[:, None] * d
+        )
+
+
+def linearise(surrogate: Surrogate) -> scipy.signal.StateSpace:
+    """Return a `picard` surrogate's linearisation about its equilibrium, in physical units."""
+    return OperatingPoint(surrogate).system()

@@ -1,0 +1,166 @@
+"""The weight-tied Picard operator for systems with no space axis."""
+
+import math
+from typing import NamedTuple, get_args
+
+import torch
+from torch import Tensor, nn
+
+from lfno.core import fixed_point
+from lfno.core.grid import Spacing, check_at_least, check_signal, time_step
+from lfno.core.interpolation import HISTORY, Interpolation, stage_inputs
+from lfno.core.state_space import StateSpace
+from lfno.errors import InputError
+
+MAX_SUBSTEPS = 1024
+_PIECE = 2**15  # Steps marched at a time, which bounds the working memory on long records.
+
+
+class Carry(NamedTuple):
+    """Where a record stopped: the state at its last sample, and its last inputs."""
+
+    state: Tensor
+    inputs: Tensor
+
+
+class Picard(nn.Module):
+    """z = exp(At) z₀ + ∫ exp(A(t - τ)) N(z, f)(τ) dτ and y = Q(z, f), at its fixed point.
+
+    One pole-residue layer and one pointwise network N, repeated with tied weights, converge to the
+    solution of dz/dt = A z + N(z, f): a nonlinear state-space model. By default that limit is
+    computed directly, by marching in time. The march runs on the CPU in float64, and accepts and
+    returns tensors on any device.
+
+    Args:
+        states: Size of z. `lfno fit` chooses it unless given; a bare module has 4.
+        units: Numbers of tanh, square and cube units, which N and Q share. `lfno fit` chooses them
+            unless given; a bare module has 4 of each.
+        interpolation: The input between samples. `lfno fit` chooses unless given; else `cubic`.
+        max_step: Longer steps are split. `lfno fit` sets it to the longest step that it validated.
+    """
+
+    any_duration = True
+    kinds: Tensor
+    reach: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        states: int | None = None,
+        units: tuple[int, int, int] | None = None,
+        interpolation: Interpolation | None = None,
+        max_step: float | None = None,
+        initial_channels: int = 0,
+        extent: Spacing | None = None,
+        band: float | None = None,
+    ) -> None:
+        super().__init__()
+        size, self.units = 4 if states is None else states, tuple(units or (4, 4, 4))
+        self.interpolation, self.max_step = interpolation or "cubic", max_step or math.inf
+        check_at_least(1, states=size)
+        check_at_least(0, units=min(self.units))
+        if self.interpolation not in get_args(Interpolation) or self.max_step < 0:
+            raise InputError(
+                "`interpolation` must be cubic, linear or hold, and `max_step` positive."
+            )
+        if extent and len(extent) > 1:
+            raise InputError("`picard` takes systems with no space axis. For fields use `lfno`.")
+        self.in_channels, self.duration = in_channels, extent[0] if extent else 1.0
+        self.rate = band / 4 if band else 1.0  # The weights' unit of inverse time.
+        reads, count = size + in_channels + 1, sum(self.units)
+
+        # A bank of damped oscillators, and a nonlinearity that starts switched off.
+        dynamics = torch.zeros(size, reads + count, dtype=torch.float64)
+        dynamics[:, :size] = _oscillators(0.5 + torch.arange(0, size, 2) / 2, size)
+        dynamics[:, size : reads - 1].normal_(std=0.25)
+        readout = torch.zeros(out_channels, reads + count, dtype=torch.float64)
+        readout[:, :size].normal_(std=size**-0.5)
+        self.dynamics = nn.Parameter(dynamics)
+        self.hidden = nn.Parameter(0.4 * torch.randn(count, reads, dtype=torch.float64))
+        self.start = nn.Parameter(torch.zeros(size, initial_channels + 1, dtype=torch.float64))
+        self.readout = nn.Parameter(readout)
+        self.register_buffer(
+            "kinds", torch.arange(3).repeat_interleave(torch.tensor(self.units)), persistent=False
+        )
+        self.register_buffer("reach", torch.full((count,), 1e3, dtype=torch.float64))
+
+    def forward(
+        self,
+        signal: Tensor,
+        spacing: Spacing | None = None,
+        *,
+        initial: Tensor | None = None,
+        iterations: int | None = None,
+    ) -> Tensor:
+        """Predict the response: the fixed point, or that many Picard `iterations` on any device."""
+        if iterations is None:
+            responses, carry = [], None
+            for piece in signal.split(_PIECE, dim=-1):
+                response, carry = self.advance(piece, spacing, initial=initial, carry=carry)
+                responses.append(response)
+            return torch.cat(responses, dim=2)
+        check_signal(signal, self.in_channels, 1)
+        model, inputs = self.state_space(), signal.to(self.dynamics.dtype).mT
+        with torch.autocast(signal.device.type, enabled=False):
+            start = self.with_constant(initial, len(signal)).to(self.start) @ self.start.T
+            states = fixed_point.iterate(
+                model, start, inputs, time_step(signal, spacing, self.duration), iterations
+            )
+            return model.observe(states, inputs).mT.to(signal.dtype)
+
+    def advance(
+        self,
+        signal: Tensor,
+        spacing: Spacing | None = None,
+        *,
+        initial: Tensor | None = None,
+        carry: Carry | None = None,
+    ) -> tuple[Tensor, Carry]:
+        """March through one piece of a record, and return the `carry` for the next."""
+        check_signal(signal, self.in_channels, 1)
+        step = time_step(signal, spacing, self.duration)
+        substeps = self.substeps(step)
+        model, inputs = self.state_space(on_cpu=True), signal.cpu().double()
+        if carry is None:
+            start, known = self.with_constant(initial, len(signal)) @ self.start.cpu().double().T, 0
+        else:
+            start, known = carry.state, carry.inputs.shape[2]
+            inputs = torch.cat([carry.inputs, inputs], dim=2)
+        drive = stage_inputs(inputs, self.interpolation, substeps)[
+            :, max(known - 1, 0) * substeps :
+        ]
+        states, outputs = fixed_point.march(model, start, drive, step / substeps)
+        response = outputs[:, substeps if known else 0 :: substeps].mT
+        return response.to(signal.dtype).to(signal.device), Carry(
+            states[:, -1], inputs[:, :, -HISTORY:]
+        )
+
+    def state_space(self, *, on_cpu: bool = False) -> StateSpace:
+        """Return the weights in physical time, optionally in float64 on the CPU."""
+        weights = self.rate * self.dynamics, self.hidden, self.readout, self.reach
+        dynamics, hidden, readout, reach = (x.cpu().double() if on_cpu else x for x in weights)
+        return StateSpace(dynamics, hidden, readout, self.kinds.to(dynamics.device), reach)
+
+    def substeps(self, step: float) -> int:
+        """Return the number of parts that a step is split into."""
+        if step > MAX_SUBSTEPS * self.max_step:
+            raise InputError(
+                f"A time step of {step:g} is over {MAX_SUBSTEPS} times the model's, "
+                f"{self.max_step:g}."
+            )
+        return max(1, math.ceil(step / self.max_step - 1e-6))
+
+    def with_constant(self, initial: Tensor | None, batch: int) -> Tensor:
+        """Return (initial, 1), which `start` maps to z₀."""
+        given = torch.empty(batch, 0) if initial is None else initial.cpu()
+        if given.shape != (expected := (batch, self.start.shape[1] - 1)):
+            raise InputError(f"`initial` must be shaped {expected}, got {tuple(given.shape)}.")
+        return torch.cat([given.double(), torch.ones(batch, 1, dtype=torch.float64)], dim=1)
+
+
+def _oscillators(frequencies: Tensor, size: int) -> Tensor:
+    """Return A for pairs of poles at these frequencies. An odd state out has a real pole."""
+    rotation = torch.tensor([[-0.5, 1.0], [-1.0, -0.5]])
+    return torch.block_diag(*(frequency * rotation for frequency in frequencies))[:size, :size]

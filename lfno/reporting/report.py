@@ -1,0 +1,161 @@
+"""A comparison as a terminal table, CSV files and one self-contained HTML page."""
+
+import base64
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lfno.files import atomic_write
+from lfno.reporting import overlays, plots
+from lfno.reporting.comparison import Contest, Entry
+from lfno.reporting.costs import Costs
+from lfno.reporting.run import Run
+from lfno.training.curve import COLUMNS
+
+HEADINGS = (
+    "model",
+    "seeds",
+    "relative L2",
+    "RMSE",
+    "max error",
+    "training (s)",
+    "parameters",
+    "inference (ms)",
+    "MACs (M)",
+    "memory (MB)",
+)
+_METRICS = ("test/rel_l2", "test/rmse", "test/max_error", "train/seconds")
+
+
+def cells(entry: Entry) -> list[str]:
+    """Return an entry's row. A spread is the standard deviation over its seeds."""
+    (error, spread), *others = map(entry.summary, _METRICS)
+    row = [
+        entry.name,
+        str(len(entry.results)),
+        f"{error:.3g}" + ("" if spread is None else f" ± {spread:.2g}"),
+    ]
+    row += [f"{mean:.3g}" if mean < 1e3 else f"{mean:.0f}" for mean, _ in others]
+    if (costs := entry.costs) is None:
+        return row + ["-"] * len(Costs._fields)
+    return [
+        *row,
+        f"{costs.parameters:,}",
+        *(
+            f"{x:.3g}"
+            for x in (costs.milliseconds, costs.multiply_accumulates / 1e6, costs.megabytes)
+        ),
+    ]
+
+
+def print_tables(contests: list[Contest]) -> None:
+    """Print a table for each data set."""
+    console = Console()
+    console.width = console.width if console.is_terminal else 200
+    for contest in contests:
+        table = Table(
+            title=Text(contest.name, "bold"),
+            title_justify="left",
+            box=box.SIMPLE_HEAD,
+            pad_edge=False,
+            collapse_padding=True,
+        )
+        for index, heading in enumerate(HEADINGS):
+            table.add_column(heading, justify="right" if index else "left", overflow="fold")
+        for entry in contest.entries:
+            table.add_row(*map(Text, cells(entry)))
+        console.print(table, *map(Text, contest.notes), sep="\n")
+
+
+def write_report(contests: list[Contest], folder: Path) -> Path:
+    """Write the page, with its pictures and tables beside it, and return its path."""
+    sections = []
+    for number, contest in enumerate(contests, start=1):
+        stem = f"{number}-{Run.safe_name(contest.name)[:60]}"
+        saved = {
+            name: plots.save(figure, folder / f"{stem}-{name}.png")
+            for name, figure in overlays.figures(contest)
+        }
+        pictures = {
+            name: base64.b64encode(path.read_bytes()).decode() for name, path in saved.items()
+        }
+        sections.append(
+            {"contest": contest, "rows": list(map(cells, contest.entries)), "pictures": pictures}
+        )
+    _write_csv(folder / "summary.csv", _summary_rows(contests))
+    _write_csv(folder / "runs.csv", _run_rows(contests))
+    _write_csv(folder / "curves.csv", _curve_rows(contests))
+    template = Environment(
+        loader=PackageLoader("lfno.reporting", "."), autoescape=True
+    ).get_template("report.html")
+    with atomic_write(page := folder / "report.html") as file:
+        file.write(template.render(headings=HEADINGS, sections=sections).encode())
+    return page
+
+
+def _summary_rows(contests: list[Contest]) -> Iterator[list[Any]]:
+    yield [
+        "data",
+        "model",
+        "seeds",
+        *(metric + suffix for metric in _METRICS for suffix in ("", " sd")),
+        *Costs._fields,
+    ]
+    for contest in contests:
+        for entry in contest.entries:
+            summaries = [value for metric in _METRICS for value in entry.summary(metric)]
+            yield [
+                contest.name,
+                entry.name,
+                len(entry.results),
+                *summaries,
+                *(entry.costs or [None] * len(Costs._fields)),
+            ]
+
+
+def _run_rows(contests: list[Contest]) -> Iterator[list[Any]]:
+    yield ["data", "model", "run", "seed", *_METRICS]
+    for contest in contests:
+        for entry in contest.entries:
+            for result in entry.results:
+                names = contest.name, entry.name, str(result.run.folder)
+                yield [
+                    *names,
+                    result.options["seed_everything"],
+                    *(result.metrics[metric] for metric in _METRICS),
+                ]
+
+
+def _curve_rows(contests: list[Contest]) -> Iterator[list[Any]]:
+    yield ["run", *COLUMNS]
+    for run in (
+        result.run for contest in contests for entry in contest.entries for result in entry.results
+    ):
+        curve = run.read_curve()
+        yield from (
+            [str(run.folder), *row] for row in zip(*(curve[name] for name in COLUMNS), strict=True)
+        )
+
+
+def _write_csv(path: Path, rows: Iterable[list[Any]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    with atomic_write(path) as file:
+        file.write(text.getvalue().encode())
+
+
+def _inert(cell: Any) -> Any:
+    """Keep a spreadsheet from running a name as a formula."""
+    return (
+        f"'{cell}"
+        if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        else cell
+    )

@@ -1,0 +1,130 @@
+"""Training the Picard operator: a search for its size, then Levenberg-Marquardt on all the data."""
+
+import math
+from collections.abc import Callable
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lfno.data import DataSpec, Trajectories
+from lfno.errors import InputError
+from lfno.inference import checkpoint as checkpoint_format
+from lfno.inference.blueprint import Blueprint
+from lfno.inference.surrogate import Surrogate
+from lfno.operators.picard import Picard
+from lfno.training.growth import RIDGE
+from lfno.training.least_squares import LeastSquares, Simulation
+from lfno.training.marquardt import LevenbergMarquardt
+from lfno.training.metrics import RelativeL2
+from lfno.training.module import OperatorModule
+from lfno.training.schedules import seconds_left
+from lfno.training.search import Search, stride_for
+
+
+class PicardModule(OperatorModule):
+    """Fits `lfno.Picard` by Levenberg-Marquardt, one iteration for each batch.
+
+    Before the fit, a search chooses the size and the starting weights. The best linear model that
+    it finds is tested too, as `test/linear_rel_l2`.
+
+    Args:
+        operator: The operator to train.
+        tolerance: The search stops at the first model with this validation error.
+        search_budget: The most work the search may do, in about seconds on two cores.
+    """
+
+    def __init__(
+        self,
+        operator: Blueprint | Surrogate,
+        *,
+        tolerance: float = 1e-5,
+        search_budget: float = 50.0,
+    ) -> None:
+        super().__init__(operator)
+        if not issubclass(self.blueprint.kind, Picard):
+            raise InputError(
+                f"PicardModule trains lfno.Picard, not {self.blueprint.kind.__name__}."
+            )
+        if not (tolerance >= 0 and 0 < search_budget < math.inf):
+            raise InputError(
+                "`tolerance` cannot be negative, and `search_budget` must be positive."
+            )
+        self.automatic_optimization = False
+        self.tolerance, self.search_budget = tolerance, search_budget
+        self.linear_error = RelativeL2()
+        self._linear: dict[str, Any] | None = None
+
+    def build(self, spec: DataSpec) -> Surrogate:
+        found = None
+        if self.trainer.is_global_zero:
+            splits = self.data.splits
+            search = Search(
+                self.blueprint,
+                spec,
+                splits.train,
+                splits.validation,
+                tolerance=self.tolerance,
+                budget=self.search_budget,
+                seconds=seconds_left(self.trainer),
+            )
+            found = list(map(checkpoint_format.snapshot, search.run()))
+        chosen, self._linear = self.trainer.strategy.broadcast(found)
+        return checkpoint_format.restore(chosen, self.blueprint.kind)
+
+    def configure_optimizers(self) -> Optimizer:
+        return LevenbergMarquardt(self.surrogate.operator.parameters(), damping=1e-6, ridge=RIDGE)
+
+    def on_train_start(self) -> None:
+        # At half the search's step, the integrator's own error is a sixteenth.
+        options, splits = self.surrogate.blueprint.options, self.data.splits
+        given = {name: value for name, value in options.items() if value is not None}
+        self._stride = max(1, stride_for(given, splits.spacing[0], splits.train) // 2)
+
+    def training_step(self, batch: Trajectories) -> None:
+        operator = cast(Picard, self.surrogate.operator)
+        problem = LeastSquares.of(self.surrogate, batch, self.data.splits.spacing[0], self._stride)
+        problem = problem.before_blow_up(operator)
+
+        def mean_over_ranks(value: Tensor) -> Tensor:
+            weighted = value * batch.share if batch.share else torch.zeros_like(value)
+            return self.trainer.strategy.reduce(weighted.to(self.device)).cpu()
+
+        optimizer: Any = self.optimizers()
+        loss = optimizer.step(evaluate=lambda: _Shared(problem.simulate(operator), mean_over_ranks))
+        self.record_loss(torch.tensor(loss, device=self.device), batch)
+
+    def test_step(self, batch: Trajectories) -> None:
+        super().test_step(batch)
+        if self._linear and batch.share:
+            linear = checkpoint_format.restore(self._linear, self.blueprint.kind)
+            self.linear_error.update(
+                linear.respond(batch, self.data.splits.spacing), batch.response, batch.mask
+            )
+
+    def on_test_epoch_end(self) -> None:
+        super().on_test_epoch_end()
+        if self._linear:
+            self.log("test/linear_rel_l2", self.linear_error.compute(), rank_zero_only=True)
+            self.linear_error.reset()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["linear"] = self._linear
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._linear = checkpoint["linear"]
+
+
+class _Shared:
+    """One rank's simulation, seen as the whole batch's: the normal equations add over samples."""
+
+    def __init__(self, local: Simulation, mean: Callable[[Tensor], Tensor]) -> None:
+        self.local, self.mean = local, mean
+        self.loss = float(mean(local.errors.mean()))
+
+    def linearise(self) -> tuple[Tensor, Callable[["_Shared"], Tensor]]:
+        curvature, pull_back = self.local.linearise()
+        return self.mean(curvature), lambda other: self.mean(pull_back(other.local))

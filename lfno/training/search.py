@@ -1,0 +1,268 @@
+"""Choosing a Picard operator's size and starting weights, before the fit proper."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, cast
+
+import torch
+
+from lfno.data import DataSpec, Trajectories
+from lfno.errors import DivergenceError
+from lfno.inference.blueprint import Blueprint
+from lfno.inference.surrogate import Surrogate
+from lfno.operators.picard import Picard
+from lfno.training.growth import Fitter, balance, embed, limit_reach
+from lfno.training.least_squares import LeastSquares
+from lfno.training.resolution import coarsest_stride
+
+log = logging.getLogger(__name__)
+
+_AS_GOOD = 1.02  # A smaller model within this factor of the best validation error is preferred.
+_FITTED_STEPS, _FEWEST_FITTED = 8192, 12  # How much of the data a candidate starts on.
+_CHECKED_STEPS, _LONGEST = 2**16, 4096  # How much it is checked on, and of any one sample.
+_MOST_STATES, _MOST_UNITS = 10, 30
+_PATIENCE = 3  # Rounds of refinement that may fail in a row.
+Units = tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A fitted surrogate and its validation error."""
+
+    surrogate: Surrogate
+    error: float = math.inf
+
+    @property
+    def operator(self) -> Picard:
+        """The surrogate's operator."""
+        return cast(Picard, self.surrogate.operator)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Its states, units, interpolation and longest step."""
+        return self.surrogate.blueprint.options
+
+    @property
+    def size(self) -> int:
+        """The number of weights."""
+        return sum(weight.numel() for weight in self.operator.parameters())
+
+
+class Search:
+    """Finds the smallest operator that validates, on a coarse sample of the data.
+
+    Linear models come first. Then cold starts of several shapes, smallest first, take turns with
+    attempts to enlarge the best so far. It ends at the `tolerance`, when nothing helps any more,
+    or when the `budget` of work or the `seconds` run out. The blueprint's own options are kept.
+    """
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        spec: DataSpec,
+        train: Trajectories,
+        validation: Trajectories,
+        *,
+        tolerance: float,
+        budget: float,
+        seconds: float = math.inf,
+    ) -> None:
+        self.blueprint, self.spec, self.tolerance = blueprint, spec, tolerance
+        self.budget, self.deadline = budget, time.monotonic() + seconds
+        self.given = {name: value for name, value in blueprint.options.items() if value is not None}
+        self.stride = stride_for(self.given, spec.spacing[0], train)
+        steps = min(train.response.shape[2] // self.stride, _LONGEST)
+        checked, start = max(_CHECKED_STEPS // steps, 32), slice(steps * self.stride)
+        self.train = train[torch.randperm(len(train))[:checked]].in_time(start)
+        self.validation = validation[:checked].in_time(start)
+        self.fitted = torch.arange(
+            min(max(_FITTED_STEPS // steps, _FEWEST_FITTED), len(self.train))
+        )
+        self.fitter = Fitter()
+        self.candidates: list[Candidate] = []
+        self._problems: dict[tuple[str, int], tuple[LeastSquares, LeastSquares]] = {}
+
+    def run(self) -> tuple[Surrogate, Surrogate]:
+        """Return the chosen surrogate, and the best linear one."""
+        linear = self._fit_linear()
+        self._vary_sampling()
+        if sum(self.given.get("units", [1])):
+            self._fit_nonlinear(linear)
+        self._vary_sampling()
+        if (best := self.best) is None:
+            raise DivergenceError(
+                "No model stayed finite on the validation data. Try another `--seed_everything`."
+            )
+        limit_reach(best.operator, self._laid_out(best)[0])
+        return best.surrogate, linear.surrogate
+
+    @property
+    def best(self) -> Candidate | None:
+        """The smallest candidate that is as good as any, among those of the size asked for."""
+        fixed = {name: self.given[name] for name in ("states", "units") if name in self.given}
+        allowed = [
+            c for c in self.candidates if c.error < math.inf and fixed.items() <= c.options.items()
+        ]
+        return _smallest_good(allowed, self.tolerance) if allowed else None
+
+    @property
+    def done(self) -> bool:
+        """Whether the tolerance is met, or the budget spent with something to show."""
+        if (best := self.best) is None:
+            return self.fitter.work > 3 * self.budget
+        return (
+            best.error <= self.tolerance
+            or self.fitter.work > self.budget
+            or time.monotonic() > self.deadline
+        )
+
+    def _fit_linear(self) -> Candidate:
+        """Add one state after another, until two more have gained little."""
+        fitted: list[Candidate] = []
+        for states in range(1, self.given.get("states", _MOST_STATES) + 1):
+            starts = [self._new(states=states, units=(0, 0, 0))]
+            starts += [self._enlarged(last, states=states) for last in fitted[-1:]]
+            fitted.append(min((self._finish(start, 20) for start in starts), key=lambda c: c.error))
+            stalled = len(fitted) > 2 and fitted[-1].error > 0.8 * fitted[-3].error
+            if "states" not in self.given and (stalled or self.done):
+                break
+        return _smallest_good(fitted, self.tolerance)
+
+    def _fit_nonlinear(self, linear: Candidate) -> None:
+        failures = 0
+        for round_number in count():
+            before = self.best.error if self.best else math.inf
+            for states, units in self._shapes(round_number, linear):
+                if not self.done:
+                    self._cold_start(states, units)
+            self._vary_sampling()
+            while not self.done and self._enlarge_best():
+                pass
+            failures = 0 if self.best and self.best.error < 0.9 * before else failures + 1
+            if self.done or (failures >= _PATIENCE and self.best):
+                return
+
+    def _shapes(self, round_number: int, linear: Candidate) -> Iterator[tuple[int, Units]]:
+        """Yield cold starts: a spread of small shapes, and later generous ones like the best."""
+        if round_number == 0:
+            outputs, starts = len(linear.operator.readout), self.spec.channels("initial")
+            fewest = min(max(2, outputs, starts), _MOST_STATES)
+            sizes = sorted({fewest, fewest + 1, fewest + 2, linear.options["states"]})
+            shapes = [(n, units) for n in sizes for units in ((0, 0, n), (0, 2 * n, 0), (n, n, n))]
+        else:
+            states, units = (
+                (self.best or linear).options["states"],
+                (self.best or linear).operator.units,
+            )
+            n, favoured = (
+                min(states + round_number % 2, _MOST_STATES),
+                max(range(3), key=units.__getitem__),
+            )
+            shapes = [(n, tuple(2 * n * (kind == favoured) for kind in range(3))), (n, (n, n, n))]
+        kept = (
+            (self.given.get("states", n), tuple(self.given.get("units", units)))
+            for n, units in shapes
+        )
+        yield from dict.fromkeys(kept)
+
+    def _cold_start(self, states: int, units: Units) -> None:
+        candidate = self._new(states=states, units=units)
+        give_up = min(max(10 * self.best.error, 0.03), 1.0) if self.best else 1.0
+        if self.fitter.grow_horizon(
+            candidate.operator, self._laid_out(candidate)[0][self.fitted], give_up
+        ):
+            self._finish(candidate, 15)
+
+    def _enlarge_best(self) -> bool:
+        """Try more steps, more units, then more states. Return whether any gained 30%."""
+        if (best := self.best) is None:
+            return False
+        self._fit_worst_sample_too(best)
+        states, units = best.options["states"], best.operator.units
+        changes: list[dict[str, Any]] = [{}]
+        if "units" not in self.given and sum(units) < _MOST_UNITS:
+            changes.append({"units": (units[0] + 2, units[1] + 1, units[2] + 1)})
+        if "states" not in self.given and states < _MOST_STATES:
+            changes += [{"states": states + 1}, {"states": states + 2}]
+        trials = (
+            self._finish(self._enlarged(best, **change), 30) for change in changes if not self.done
+        )
+        return any(trial.error < 0.7 * best.error for trial in trials)
+
+    def _vary_sampling(self) -> None:
+        """On data that needs every sample, try the other interpolations, and shorter steps."""
+        if self.stride > 1 or (best := self.best) is None or best.error <= self.tolerance:
+            return
+        rules = {"cubic", "linear", "hold"} - {best.options["interpolation"]}
+        changes: list[dict[str, Any]] = [{"interpolation": rule} for rule in sorted(rules)]
+        if best.operator.substeps(self.spec.spacing[0]) < 8:
+            changes.append({"max_step": best.options["max_step"] / 2})
+        for change in changes:
+            if not change.keys() & self.given.keys() and time.monotonic() < self.deadline:
+                trial = self._finish(self._enlarged(self.best or best, **change), 10)
+                if trial.error > 0.9 * best.error:
+                    self.candidates.remove(trial)
+
+    def _fit_worst_sample_too(self, candidate: Candidate) -> None:
+        errors = self._laid_out(candidate)[0].simulate(candidate.operator).errors
+        if errors.max() > 2 * errors[self.fitted].max():
+            self.fitted = torch.cat([self.fitted, errors.argmax()[None]])
+
+    def _new(self, **options: Any) -> Candidate:
+        sampling = {"interpolation": "cubic", "max_step": self.stride * self.spec.spacing[0]}
+        inherited = self.best.options if self.best else sampling | self.given
+        options = inherited | options
+        options["units"] = list(options["units"])
+        return Candidate(Surrogate(self.blueprint.with_options(**options), self.spec))
+
+    def _enlarged(self, small: Candidate, **options: Any) -> Candidate:
+        balance(small.operator, self._laid_out(small)[0][self.fitted])
+        large = self._new(**small.options | options)
+        embed(small.operator, large.operator)
+        return large
+
+    def _finish(self, candidate: Candidate, steps: int) -> Candidate:
+        """Descend on the whole horizon, validate, and enter the candidate."""
+        train, validation = self._laid_out(candidate)
+        operator = candidate.operator
+        self.fitter.descend(operator, train[self.fitted].before_blow_up(operator), steps, gain=0.03)
+        candidate.error = validation.simulate(operator).loss
+        self.candidates.append(candidate)
+        log.debug("%s: %.2g after %.1f work", candidate.options, candidate.error, self.fitter.work)
+        if self.best is candidate:
+            log.info(
+                "search: %d states, units %s: validation error %.3g",
+                len(operator.dynamics),
+                operator.units,
+                candidate.error,
+            )
+        return candidate
+
+    def _laid_out(self, candidate: Candidate) -> tuple[LeastSquares, LeastSquares]:
+        """Return the training and validation samples as this candidate steps through them."""
+        step, operator = self.spec.spacing[0], candidate.operator
+        key = operator.interpolation, operator.substeps(step)
+        if key not in self._problems:
+            train, validation = (
+                LeastSquares.of(candidate.surrogate, data, step, self.stride)
+                for data in (self.train, self.validation)
+            )
+            self._problems[key] = train, validation
+        return self._problems[key]
+
+
+def stride_for(options: dict[str, Any], step: float, train: Trajectories) -> int:
+    """Return how many samples a training step may span, given an operator's options."""
+    stride = coarsest_stride(train) if options.get("interpolation", "cubic") == "cubic" else 1
+    while stride > 1 and stride * step > options.get("max_step", math.inf) * (1 + 1e-9):
+        stride //= 2
+    return stride
+
+
+def _smallest_good(candidates: list[Candidate], tolerance: float) -> Candidate:
+    good = max(tolerance, _AS_GOOD * min(candidate.error for candidate in candidates))
+    return min((c for c in candidates if c.error <= good), key=lambda c: (c.size, c.error))
