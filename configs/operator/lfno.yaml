@@ -6,7 +6,7 @@ when:
       init_args: {lr: 0.016, stride: auto}
   tuned fields:
     operator:
-      init_args: {layers: 3, modes: [4, 16]}
+      init_args: {layers: 3, modes: [2, 24]}
   paper:
     operator:
       class_path: lfno.LFNO

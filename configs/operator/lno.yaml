@@ -3,7 +3,7 @@ operator:
 when:
   tuned:
     operator:
-      init_args: {width: 8, modes: 4, layers: 4, hidden: 32, activation: gelu, coordinates: true}
+      init_args: {width: 8, modes: 4, layers: 4, hidden: 32, activation: gelu}
     model:
       init_args: {stride: auto}
   paper fields:

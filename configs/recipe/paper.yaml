@@ -18,6 +18,10 @@ when:
   fields:
     data:
       init_args: {batch_size: 50}
+    trainer:
+      callbacks:
+        - class_path: lightning.pytorch.callbacks.EarlyStopping
+          init_args: {monitor: val/rel_l2, patience: 100, min_delta: 1.0e-4}
     model:
       init_args:
         lr: 0.002

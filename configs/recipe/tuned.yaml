@@ -10,4 +10,4 @@ when:
   fields:
     data:
       init_args: {batch_size: 3}
-    trainer: {max_epochs: 30}
+    trainer: {max_epochs: 80}

@@ -57,12 +57,15 @@ def time_step(signal: Tensor, spacing: Spacing | None, duration: float) -> float
     return check_spacing(spacing, signal.ndim - 2)[0]
 
 
-def with_coordinates(signal: Tensor, axes: Sequence[int], *, endpoint: bool) -> Tensor:
-    """Append a channel for each grid axis listed, holding the position in [0, 1] along it."""
+def with_position(signal: Tensor, *, in_time: bool = False) -> Tensor:
+    """Append a channel for each space axis, and optionally time, with the position in [0, 1].
+
+    Space includes both of its ends. Time stops one step short of the window's end.
+    """
     channels = [signal]
-    for axis in axes:
-        size = signal.shape[2 + axis]
+    for axis in range(2 if in_time else 3, signal.ndim):
+        size = signal.shape[axis]
         position = torch.arange(size, dtype=signal.dtype, device=signal.device)
-        position = position.view(-1, *[1] * (signal.ndim - 3 - axis)) / max(size - endpoint, 1)
+        position = position.view(-1, *[1] * (signal.ndim - 1 - axis)) / max(size - (axis > 2), 1)
         channels.append(position.expand(len(signal), 1, *signal.shape[2:]))
-    return torch.cat(channels, dim=1) if axes else signal
+    return torch.cat(channels, dim=1) if len(channels) > 1 else signal

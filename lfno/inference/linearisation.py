@@ -39,9 +39,6 @@ class OperatingPoint:
         self.spec, self.size = surrogate.spec, len(operator.dynamics)
         with torch.no_grad():
             self.model = operator.state_space(on_cpu=True)
-            self.model = self.model._replace(
-                hidden=self.model.hidden.detach(), readout=self.model.readout.detach()
-            )
             rest = torch.zeros(1, operator.in_channels, self.spec.shape[0], dtype=torch.float64)
             initial = rest.new_zeros(1, self.spec.channels("initial"))
             settled = operator.advance(rest, self.spec.spacing, initial=initial)[1].state[0]

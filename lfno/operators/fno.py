@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_coordinates
+from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_position
 from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
 from lfno.core.spectral import SpectralConv
 from lfno.errors import InputError
@@ -53,7 +53,7 @@ class FNO(nn.Module):
         """Predict the response."""
         check_signal(signal, self.in_channels, self.axes)
         grid = signal.shape[2:]
-        state = self.lift(with_coordinates(signal, range(self.axes), endpoint=False))
+        state = self.lift(with_position(signal, in_time=True))
         if self.padding:
             state = pad(state, [n for size in grid[::-1] for n in (0, round(self.padding * size))])
         for index, (spectral, local) in enumerate(zip(self.spectral, self.local, strict=True)):

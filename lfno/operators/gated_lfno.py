@@ -12,7 +12,7 @@ from lfno.core.grid import (
     check_signal,
     per_axis,
     time_step,
-    with_coordinates,
+    with_position,
 )
 from lfno.core.pointwise import Pointwise, PointwiseNetwork
 from lfno.core.poles import Part
@@ -73,7 +73,7 @@ class GatedLFNO(nn.Module):
         check_signal(signal, self.in_channels, self.axes)
         filters = self.in_time(signal, time_step(signal, spacing, self.duration), part)
         signal = torch.cat([signal, signal.new_zeros(1, *signal.shape[1:])])
-        state = self.lift(with_coordinates(signal, range(1, self.axes), endpoint=True))
+        state = self.lift(with_position(signal))
         for layer, (in_time, gate) in enumerate(zip(filters, self.gates, strict=True)):
             state = in_time(state)
             if self.in_space:

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis
+from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_position
 from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
 from lfno.core.pole_residue import PoleResidue
 from lfno.core.poles import Part
@@ -44,7 +44,7 @@ class LFNO(nn.Module):
         modes = per_axis(modes, extent)
         self.in_channels, self.axes = in_channels, len(modes)
         self.activate = activation_function(activation)
-        self.lift = Pointwise(in_channels, width)
+        self.lift = Pointwise(in_channels + self.axes - 1, width)
         self.transient = nn.ModuleList(
             PoleResidue(width, width, modes, local=True, extent=extent, band=band)
             for _ in range(transient_layers)
@@ -57,7 +57,7 @@ class LFNO(nn.Module):
     ) -> Tensor:
         """Predict the response. With `part`, only that branch reaches the projection."""
         check_signal(signal, self.in_channels, self.axes)
-        lifted = self.lift(signal)
+        lifted = self.lift(with_position(signal))
         branches = []
         if self.transient and part != "steady":
             branches.append(self._branch(self.transient, lifted, spacing, "transient"))

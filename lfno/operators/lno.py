@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_coordinates
+from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_position
 from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
 from lfno.core.pole_residue import PoleResidue
 from lfno.core.poles import Part
@@ -19,7 +19,6 @@ class LNO(nn.Module):
         layers: Number of pole-residue layers.
         hidden: Width of the projection's hidden layer.
         activation: Applied between layers and inside the projection.
-        coordinates: Whether the position in space joins the inputs.
     """
 
     any_duration = True
@@ -34,7 +33,6 @@ class LNO(nn.Module):
         layers: int = 1,
         hidden: int = 128,
         activation: Activation = "sin",
-        coordinates: bool = False,
         extent: Spacing | None = None,
         band: float | None = None,
     ) -> None:
@@ -42,9 +40,8 @@ class LNO(nn.Module):
         check_at_least(1, width=width, layers=layers, hidden=hidden)
         modes = per_axis(modes, extent)
         self.in_channels, self.axes = in_channels, len(modes)
-        self.located_axes = range(1, self.axes) if coordinates else ()
         self.activate = activation_function(activation)
-        self.lift = Pointwise(in_channels + len(self.located_axes), width)
+        self.lift = Pointwise(in_channels + self.axes - 1, width)
         self.layers = nn.ModuleList(
             PoleResidue(width, width, modes, local=True, extent=extent, band=band)
             for _ in range(layers)
@@ -56,7 +53,7 @@ class LNO(nn.Module):
     ) -> Tensor:
         """Predict the response. With `part="steady"`, every transient is switched off."""
         check_signal(signal, self.in_channels, self.axes)
-        state = self.lift(with_coordinates(signal, self.located_axes, endpoint=True))
+        state = self.lift(with_position(signal))
         for index, layer in enumerate(self.layers):
             state = layer(self.activate(state) if index else state, spacing, part)
         return self.project(state)

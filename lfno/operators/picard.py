@@ -35,6 +35,9 @@ class Picard(nn.Module):
         states: Size of z. `lfno fit` chooses it unless given; a bare module has 4.
         units: Numbers of tanh, square and cube units, which N and Q share. `lfno fit` chooses them
             unless given; a bare module has 4 of each.
+        general: Whether the input reaches the units, and the output reads more than the state.
+            Without, the input only adds to dz/dt and y is affine in z, which carries far better to
+            unseen forcing. `lfno fit` chooses unless given; a bare module is general.
         interpolation: The input between samples. `lfno fit` chooses unless given; else `cubic`.
         max_step: Longer steps are split. `lfno fit` sets it to the longest step that it validated.
     """
@@ -42,6 +45,8 @@ class Picard(nn.Module):
     any_duration = True
     kinds: Tensor
     reach: Tensor
+    hidden_mask: Tensor
+    readout_mask: Tensor
 
     def __init__(
         self,
@@ -50,6 +55,7 @@ class Picard(nn.Module):
         *,
         states: int | None = None,
         units: tuple[int, int, int] | None = None,
+        general: bool | None = None,
         interpolation: Interpolation | None = None,
         max_step: float | None = None,
         initial_channels: int = 0,
@@ -77,8 +83,13 @@ class Picard(nn.Module):
         dynamics[:, size : reads - 1].normal_(std=0.25)
         readout = torch.zeros(out_channels, reads + count, dtype=torch.float64)
         readout[:, :size].normal_(std=size**-0.5)
+        hidden_mask, readout_mask = torch.ones(reads), torch.ones(reads + count)
+        if general is False:
+            hidden_mask[size:-1] = readout_mask[size : reads - 1] = readout_mask[reads:] = 0
+        self.register_buffer("hidden_mask", hidden_mask, persistent=False)
+        self.register_buffer("readout_mask", readout_mask, persistent=False)
         self.dynamics = nn.Parameter(dynamics)
-        self.hidden = nn.Parameter(0.4 * torch.randn(count, reads, dtype=torch.float64))
+        self.hidden = nn.Parameter(0.4 * torch.randn(count, reads).double() * hidden_mask)
         self.start = nn.Parameter(torch.zeros(size, initial_channels + 1, dtype=torch.float64))
         self.readout = nn.Parameter(readout)
         self.register_buffer(
@@ -139,9 +150,18 @@ class Picard(nn.Module):
 
     def state_space(self, *, on_cpu: bool = False) -> StateSpace:
         """Return the weights in physical time, optionally in float64 on the CPU."""
-        weights = self.rate * self.dynamics, self.hidden, self.readout, self.reach
+        hidden, readout = self.hidden * self.hidden_mask, self.readout * self.readout_mask
+        weights = self.rate * self.dynamics, hidden, readout, self.reach
         dynamics, hidden, readout, reach = (x.cpu().double() if on_cpu else x for x in weights)
         return StateSpace(dynamics, hidden, readout, self.kinds.to(dynamics.device), reach)
+
+    def weight_scales(self) -> Tensor:
+        """Return what `state_space` multiplies each weight by, flattened. An unused one has 0."""
+        scales = self.rate, self.hidden_mask.cpu(), 1, self.readout_mask.cpu()
+        pairs = zip(self.parameters(), scales, strict=True)
+        return torch.cat(
+            [(torch.ones(x.shape, dtype=torch.float64) * k).flatten() for x, k in pairs]
+        )
 
     def substeps(self, step: float) -> int:
         """Return the number of parts that a step is split into."""

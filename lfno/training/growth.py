@@ -1,5 +1,6 @@
 """Fitting one Picard operator from a cold start, and enlarging a fitted one."""
 
+import math
 from functools import partial
 
 import torch
@@ -9,8 +10,10 @@ from lfno.training.least_squares import BLOWN_UP, LeastSquares
 from lfno.training.marquardt import damped_step
 
 RIDGE = 1e-4
-_GROWTH, _STEPS_A_ROUND, _PATIENCE = 1.4, 5, 4
-_GAIN = 0.1
+_GROWTH, _STEPS_A_ROUND, _PATIENCE = 1.3, 20, 4
+# Fitting a short horizon any closer than this buys hidden dynamics that are wildly unstable.
+_CLOSE_ENOUGH = 1e-3
+_STUCK = 1e3  # A damping at which steps no longer move.
 _FIRST_STEPS = 12
 _ASTRAY = 0.5  # A misfit, in deviations of the response.
 _REACH = 3.0  # Polynomials turn linear at this multiple of their largest argument in training.
@@ -32,14 +35,20 @@ class Fitter:
         steps: int,
         gain: float,
         damping: float = 1e-6,
+        enough: float = 0.0,
     ) -> tuple[float, float]:
-        """Step until three in a row gain less than that share. Return the loss and the damping."""
+        """Step until three in a row gain less than that share. Return the loss and the damping.
+
+        A loss that is small `enough` also stops it.
+        """
         weights, evaluate = list(operator.parameters()), partial(problem.simulate, operator)
         size = sum(weight.numel() for weight in weights)
         per_row = 0.3 + size / 70 + len(operator.readout) * (size / 130) ** 2
         here = evaluate()
         losses = [here.loss]
         for _ in range(steps):
+            if here.loss <= enough:
+                break
             here, damping = damped_step(weights, evaluate, here, damping, RIDGE)
             self.work += 8e-3 + 1.5e-6 * per_row * int(problem.lengths.sum())
             losses.append(here.loss)
@@ -60,9 +69,14 @@ class Fitter:
         while (total := int(lengths.sum())) > 1.1 * reached[-_PATIENCE]:
             reached.append(max(total, reached[-1]))
             part = whole.until(lengths)
-            loss, damping = self.descend(operator, part, _STEPS_A_ROUND, _GAIN, min(damping, 1e-2))
-            if loss > give_up or (lengths >= whole.lengths).all():
-                return loss <= give_up
+            damping = min(max(damping, 1e-4), 1e-2)
+            loss, damping = self.descend(
+                operator, part, _STEPS_A_ROUND, 0.07, damping, _CLOSE_ENOUGH
+            )
+            if loss > give_up or (damping > _STUCK and give_up < math.inf):
+                return False
+            if (lengths >= whole.lengths).all():
+                return True
             ahead = whole.until((_GROWTH * lengths).long() + 1).simulate(operator)
             cautious = torch.minimum((1.1 * lengths).long() + 1, ahead.steps_within(BLOWN_UP))
             lengths = torch.maximum(ahead.steps_within(_ASTRAY), cautious).clamp(min=2)

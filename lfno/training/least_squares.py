@@ -100,18 +100,18 @@ class LeastSquares:
         states, outputs = run_kernel(
             arrays, self.initial @ operator.start.cpu().double().T, self.drive, self.lengths
         )
-        return Simulation(self, operator.rate, arrays, states, outputs.sub_(self.target))
+        return Simulation(self, operator, arrays, states, outputs.sub_(self.target))
 
 
 class Simulation:
     """The result of one march. The loss is the mean of its samples' relative `errors`."""
 
     def __init__(
-        self, problem: LeastSquares, rate: float, arrays: tuple, states: Tensor, misfit: Tensor
+        self, problem: LeastSquares, operator: Picard, arrays: tuple, states: Tensor, misfit: Tensor
     ) -> None:
-        self.problem, self.rate, self.arrays, self.states, self.misfit = (
+        self.problem, self.operator, self.arrays, self.states, self.misfit = (
             problem,
-            rate,
+            operator,
             arrays,
             states,
             misfit,
@@ -132,15 +132,8 @@ class Simulation:
         """
         emphasis = (len(self.errors) * self.errors.clamp(min=_EXACT)).rsqrt()[:, None]
         counted = torch.arange(self.misfit.shape[1]) < self.problem.lengths[:, None]
-        dynamics, hidden, readout, *_ = self.arrays
-        size = (
-            dynamics.size
-            + hidden.size
-            + len(dynamics) * self.problem.initial.shape[1]
-            + readout.size
-        )
-        unit = torch.ones(size, dtype=torch.float64)
-        unit[: dynamics.size] = self.rate  # The kernels work in physical time.
+        unit = self.operator.weight_scales()
+        size = len(unit)
         blocks = partial(self._jacobian_blocks, self.problem.weights * emphasis, size)
         kept = list(blocks()) if self.misfit.numel() * size <= _KEPT else None
 

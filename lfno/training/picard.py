@@ -40,7 +40,7 @@ class PicardModule(OperatorModule):
         operator: Blueprint | Surrogate,
         *,
         tolerance: float = 1e-5,
-        search_budget: float = 50.0,
+        search_budget: float = 60.0,
     ) -> None:
         super().__init__(operator)
         if not issubclass(self.blueprint.kind, Picard):

@@ -18,13 +18,18 @@ from lfno.operators.picard import Picard
 from lfno.training.growth import Fitter, balance, embed, limit_reach
 from lfno.training.least_squares import LeastSquares
 from lfno.training.resolution import coarsest_stride
+from lfno.training.selection import Variety, calmest
 
 log = logging.getLogger(__name__)
 
 _AS_GOOD = 1.02  # A smaller model within this factor of the best validation error is preferred.
-_FITTED_STEPS, _FEWEST_FITTED = 8192, 12  # How much of the data a candidate starts on.
+_FITTED_STEPS, _FEWEST_FITTED = 6144, 12  # How much of the data a candidate starts on.
 _CHECKED_STEPS, _LONGEST = 2**16, 4096  # How much it is checked on, and of any one sample.
 _MOST_STATES, _MOST_UNITS = 10, 30
+_WORST = 2.0  # The most that one sample's relative error counts.
+_NEARLY_LINEAR = 0.3
+# The simple form has this share of the budget, or all once within this factor of the tolerance.
+_SIMPLE_SHARE, _SIMPLE_MARGIN = 0.55, 100
 _PATIENCE = 3  # Rounds of refinement that may fail in a row.
 Units = tuple[int, ...]
 
@@ -48,8 +53,8 @@ class Candidate:
 
     @property
     def size(self) -> int:
-        """The number of weights."""
-        return sum(weight.numel() for weight in self.operator.parameters())
+        """The number of weights in use."""
+        return int(self.operator.weight_scales().count_nonzero())
 
 
 class Search:
@@ -79,9 +84,9 @@ class Search:
         checked, start = max(_CHECKED_STEPS // steps, 32), slice(steps * self.stride)
         self.train = train[torch.randperm(len(train))[:checked]].in_time(start)
         self.validation = validation[:checked].in_time(start)
-        self.fitted = torch.arange(
-            min(max(_FITTED_STEPS // steps, _FEWEST_FITTED), len(self.train))
-        )
+        self.few = max(_FITTED_STEPS // steps, _FEWEST_FITTED)
+        self.variety = Variety(self.train.masked(self.train.response))
+        self.fitted = self.variety.pick(self.few)
         self.fitter = Fitter()
         self.candidates: list[Candidate] = []
         self._problems: dict[tuple[str, int], tuple[LeastSquares, LeastSquares]] = {}
@@ -91,7 +96,10 @@ class Search:
         linear = self._fit_linear()
         self._vary_sampling()
         if sum(self.given.get("units", [1])):
-            self._fit_nonlinear(linear)
+            for general in [self.given["general"]] if "general" in self.given else [False, True]:
+                self._fit_nonlinear(linear, general)
+                if self._good_enough_to_stay_simple():
+                    break
         self._vary_sampling()
         if (best := self.best) is None:
             raise DivergenceError(
@@ -103,7 +111,9 @@ class Search:
     @property
     def best(self) -> Candidate | None:
         """The smallest candidate that is as good as any, among those of the size asked for."""
-        fixed = {name: self.given[name] for name in ("states", "units") if name in self.given}
+        fixed = {
+            name: self.given[name] for name in ("states", "units", "general") if name in self.given
+        }
         allowed = [
             c for c in self.candidates if c.error < math.inf and fixed.items() <= c.options.items()
         ]
@@ -124,7 +134,9 @@ class Search:
         """Add one state after another, until two more have gained little."""
         fitted: list[Candidate] = []
         for states in range(1, self.given.get("states", _MOST_STATES) + 1):
-            starts = [self._new(states=states, units=(0, 0, 0))]
+            starts = [
+                self._new(states=states, units=(0, 0, 0), general=self.given.get("general", True))
+            ]
             starts += [self._enlarged(last, states=states) for last in fitted[-1:]]
             fitted.append(min((self._finish(start, 20) for start in starts), key=lambda c: c.error))
             stalled = len(fitted) > 2 and fitted[-1].error > 0.8 * fitted[-3].error
@@ -132,64 +144,73 @@ class Search:
                 break
         return _smallest_good(fitted, self.tolerance)
 
-    def _fit_nonlinear(self, linear: Candidate) -> None:
-        failures = 0
+    def _fit_nonlinear(self, linear: Candidate, general: bool) -> None:
+        """Alternate rounds of cold starts with enlarging, in one of the operator's two forms."""
+        last_form, failures = general or "general" in self.given, 0
+
+        def more() -> bool:
+            share = 1 if last_form or self._good_enough_to_stay_simple() else _SIMPLE_SHARE
+            return not self.done and (self.fitter.work < share * self.budget or not self.best)
+
         for round_number in count():
             before = self.best.error if self.best else math.inf
-            for states, units in self._shapes(round_number, linear):
-                if not self.done:
-                    self._cold_start(states, units)
+            for states, units in self._shapes(round_number, linear, general):
+                if more():
+                    self._cold_start(states=states, units=units, general=general)
             self._vary_sampling()
-            while not self.done and self._enlarge_best():
+            while more() and self._enlarge_best(general):
                 pass
             failures = 0 if self.best and self.best.error < 0.9 * before else failures + 1
-            if self.done or (failures >= _PATIENCE and self.best):
+            if not more() or (failures >= _PATIENCE and self.best):
                 return
 
-    def _shapes(self, round_number: int, linear: Candidate) -> Iterator[tuple[int, Units]]:
-        """Yield cold starts: a spread of small shapes, and later generous ones like the best."""
-        if round_number == 0:
-            outputs, starts = len(linear.operator.readout), self.spec.channels("initial")
-            fewest = min(max(2, outputs, starts), _MOST_STATES)
-            sizes = sorted({fewest, fewest + 1, fewest + 2, linear.options["states"]})
-            shapes = [(n, units) for n in sizes for units in ((0, 0, n), (0, 2 * n, 0), (n, n, n))]
-        else:
-            states, units = (
-                (self.best or linear).options["states"],
-                (self.best or linear).operator.units,
-            )
-            n, favoured = (
-                min(states + round_number % 2, _MOST_STATES),
-                max(range(3), key=units.__getitem__),
-            )
-            shapes = [(n, tuple(2 * n * (kind == favoured) for kind in range(3))), (n, (n, n, n))]
-        kept = (
-            (self.given.get("states", n), tuple(self.given.get("units", units)))
-            for n, units in shapes
-        )
-        yield from dict.fromkeys(kept)
+    def _good_enough_to_stay_simple(self) -> bool:
+        return self.best is not None and self.best.error <= _SIMPLE_MARGIN * self.tolerance
 
-    def _cold_start(self, states: int, units: Units) -> None:
-        candidate = self._new(states=states, units=units)
-        give_up = min(max(10 * self.best.error, 0.03), 1.0) if self.best else 1.0
+    def _shapes(
+        self, round_number: int, linear: Candidate, general: bool
+    ) -> Iterator[tuple[int, Units]]:
+        """Yield cold starts: a spread of small shapes, and later generous ones."""
+        fewest = max(2, len(linear.operator.readout), self.spec.channels("initial"))
+        sizes = [fewest + 1, max(fewest + 2, (self.best or linear).options["states"])]
+        if round_number == 0:
+            sizes = sorted({min(linear.options["states"], fewest), *range(fewest, fewest + 3)})
+        elif linear.error < _NEARLY_LINEAR and (self.best or linear).error > 0.1 * linear.error:
+            sizes = [linear.options["states"]]  # Small models gained little, so the order matters.
+        for n in sizes:
+            shapes = [(0, 0, n)] * (round_number == 0) + [(0, 2 * n, 0), (n, n, n)]
+            for units in (
+                [self.given["units"]]
+                if "units" in self.given
+                else shapes[-1:]
+                if general
+                else shapes
+            ):
+                yield self.given.get("states", n), tuple(units)
+
+    def _cold_start(self, **options: Any) -> None:
+        candidate = self._new(**options)
+        give_up = max(2 * self.best.error, 0.03) if self.best else math.inf
         if self.fitter.grow_horizon(
             candidate.operator, self._laid_out(candidate)[0][self.fitted], give_up
         ):
-            self._finish(candidate, 15)
+            self._finish(candidate, 80)
 
-    def _enlarge_best(self) -> bool:
-        """Try more steps, more units, then more states. Return whether any gained 30%."""
+    def _enlarge_best(self, general: bool) -> bool:
+        """Try more steps in this form, more units, more states. Return whether any gained 30%."""
         if (best := self.best) is None:
             return False
         self._fit_worst_sample_too(best)
         states, units = best.options["states"], best.operator.units
-        changes: list[dict[str, Any]] = [{}]
+        changes: list[dict[str, Any]] = [{"general": general or best.options["general"]}]
         if "units" not in self.given and sum(units) < _MOST_UNITS:
             changes.append({"units": (units[0] + 2, units[1] + 1, units[2] + 1)})
         if "states" not in self.given and states < _MOST_STATES:
             changes += [{"states": states + 1}, {"states": states + 2}]
         trials = (
-            self._finish(self._enlarged(best, **change), 30) for change in changes if not self.done
+            self._finish(self._enlarged(best, **changes[0] | change), 60)
+            for change in changes
+            if not self.done
         )
         return any(trial.error < 0.7 * best.error for trial in trials)
 
@@ -226,11 +247,18 @@ class Search:
         return large
 
     def _finish(self, candidate: Candidate, steps: int) -> Candidate:
-        """Descend on the whole horizon, validate, and enter the candidate."""
+        """Descend on calm samples, then briefly on all kinds, and enter the candidate."""
         train, validation = self._laid_out(candidate)
         operator = candidate.operator
-        self.fitter.descend(operator, train[self.fitted].before_blow_up(operator), steps, gain=0.03)
-        candidate.error = validation.simulate(operator).loss
+        stages = [(self.fitted, steps)]
+        if any(operator.units):
+            calm = self.variety.pick(self.few, among=calmest(operator, train))
+            stages = [(calm, steps), (torch.cat([calm, self.fitted]).unique(), min(steps // 5, 10))]
+            self.fitter.work += 1e-6 * int(train.lengths.sum())
+        for samples, limit in stages:
+            self.fitter.descend(operator, train[samples].before_blow_up(operator), limit, gain=0.03)
+        # One sample that blows up must not hide a candidate that more fitting would cure.
+        candidate.error = float(validation.simulate(operator).errors.clamp(max=_WORST).mean())
         self.candidates.append(candidate)
         log.debug("%s: %.2g after %.1f work", candidate.options, candidate.error, self.fitter.work)
         if self.best is candidate:

@@ -1,0 +1,70 @@
+"""Finished runs on data that they were not trained on, and a reference that learns nothing.
+
+python benchmarks/beyond_training.py family RUN...       # a forcing family not seen in training
+python benchmarks/beyond_training.py resolution RUN...   # half and twice the step of every axis
+python benchmarks/beyond_training.py spline TASK...      # a cubic spline in the amplitude
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from datamodules import Chirp, SimulatedData
+from lfno import Surrogate
+from lfno.cli.experiment import Experiment
+from lfno.cli.test import open_run
+from lfno.reporting.evaluation import Evaluation
+
+
+def error(surrogate: Surrogate, data: SimulatedData) -> str:
+    """Return the mean relative L2 error on the test split."""
+    return f"{Evaluation.of(surrogate, data.splits.test, data.splits.spacing).errors.mean():.2g}"
+
+
+def family(run: str) -> str:
+    """Score on the test split, and then on chirps of the multisines' band and size."""
+    _, experiment, surrogate = open_run("test", {}, [run])
+    data = experiment.datamodule
+    tones = data.forcing
+    chirps = Chirp(amplitude=2 * tones.amplitude, frequency=tones.frequency)
+    unseen = SimulatedData(data.equation, chirps, steps=data.steps, step=data.step)
+    return f"{error(surrogate, data)} {error(surrogate, unseen)}"
+
+
+def resolution(run: str) -> str:
+    """Score at the training step, at half of it, and for an ODE at twice it."""
+    _, experiment, surrogate = open_run("test", {}, [run])
+    data, equation = experiment.datamodule, experiment.datamodule.equation
+    if data.space_axes:
+        grids = [
+            (replace(equation, points=2 * equation.points - 1), 2 * data.steps - 1, data.step / 2)
+        ]
+    else:
+        grids = [
+            (equation, 2 * data.steps, data.step / 2),
+            (equation, data.steps // 2, 2 * data.step),
+        ]
+    others = [
+        SimulatedData(system, data.forcing, steps=steps, step=step) for system, steps, step in grids
+    ]
+    return " ".join(error(surrogate, each) for each in (data, *others))
+
+
+def spline(task: str) -> str:
+    """Interpolate the training responses in A, which is evenly spaced over the samples."""
+    data = Experiment("fit", {"task": task}, []).datamodule
+    response, (train, _, test) = (
+        data.simulate()["response"].reshape(data.samples, -1),
+        data.split(data.samples),
+    )
+    predicted = CubicSpline(np.sort(train), response[np.sort(train)])(test)
+    misses, sizes = np.linalg.norm([predicted - response[test], response[test]], axis=2)
+    return f"{np.mean(misses / sizes):.0e}"
+
+
+if __name__ == "__main__":
+    check = {"family": family, "resolution": resolution, "spline": spline}[sys.argv[1]]
+    for subject in sys.argv[2:]:
+        print(subject, check(subject), flush=True)
