@@ -133,7 +133,7 @@ class DataSpec:
     def from_dict(cls, stored: dict[str, Any]) -> "DataSpec":
         """Undo `dataclasses.asdict`."""
         statistics = {role: Statistics(**values) for role, values in stored["statistics"].items()}
-        return cls(**stored | {"statistics": statistics})
+        return replace(cls(**stored), statistics=statistics)
 
     @property
     def extent(self) -> tuple[float, ...]:

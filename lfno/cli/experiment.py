@@ -164,10 +164,9 @@ class Experiment(LightningCLI):
 
 def build_trainer(options: dict[str, Any]) -> Trainer:
     """Construct a trainer, reporting options that it rejects as the user's."""
+    options = options | {"callbacks": list(options["callbacks"])}  # It extends the list.
     try:
-        return Trainer(
-            **options | {"callbacks": list(options["callbacks"])}
-        )  # It extends the list.
+        return Trainer(**options)
     except (MisconfigurationException, ValueError) as error:
         raise InputError(str(error)) from error
 

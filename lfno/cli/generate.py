@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from datamodules import SimulatedData
 from datamodules.readers import check_output, write_arrays
 from lfno.cli import presets
 from lfno.cli.experiment import Experiment
 from lfno.errors import InputError
+
+FORMAT = 1
 
 
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
@@ -18,5 +22,5 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     path = Path(output or f"{chosen.get('task', 'data')}.npz")
     check_output(path)
     arrays = data.simulate()
-    write_arrays(path, arrays)
+    write_arrays(path, arrays | {"format": np.array(FORMAT)})
     print(f"{path}: " + ", ".join(f"{name} {array.shape}" for name, array in arrays.items()))

@@ -69,6 +69,7 @@ def constant(build: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(build)
     def lookup(*args: P.args, **kwargs: P.kwargs) -> T:
-        return (build if torch.compiler.is_compiling() else cached)(*args, **kwargs)
+        source: Callable[..., T] = build if torch.compiler.is_compiling() else cached
+        return source(*args, **kwargs)
 
     return lookup

@@ -157,6 +157,7 @@ class Picard(nn.Module):
 
     def weight_scales(self) -> Tensor:
         """Return what `state_space` multiplies each weight by, flattened. An unused one has 0."""
+        scales: tuple[Tensor | float, ...]
         scales = self.rate, self.hidden_mask.cpu(), 1, self.readout_mask.cpu()
         pairs = zip(self.parameters(), scales, strict=True)
         return torch.cat(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -77,7 +78,7 @@ def draw_fields(
     """Draw truth, prediction and error over time and space, or over two space axes at the end."""
     labels, steps = ("time", "x"), spacing[:2]
     if truth.ndim > 2:
-        plane = (-1, slice(None), slice(None), *(size // 2 for size in truth.shape[3:]))
+        plane: Any = (-1, slice(None), slice(None), *(size // 2 for size in truth.shape[3:]))
         truth, prediction, labels, steps = truth[plane], prediction[plane], ("x", "y"), spacing[1:3]
     error = prediction - truth
     reach, span = np.abs(error).max(), (truth.min(), truth.max())

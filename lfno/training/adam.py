@@ -67,7 +67,10 @@ class AdamModule(OperatorModule):
     def configure_optimizers(self) -> Optimizer:
         named = dict(self.surrogate.named_parameters())
         poles = [named.pop(name) for name in list(named) if name.endswith(".pole")]
-        groups = [{"params": list(named.values())}, {"params": poles, "weight_decay": 0.0}]
+        groups: list[dict[str, Any]] = [
+            {"params": list(named.values())},
+            {"params": poles, "weight_decay": 0.0},
+        ]
         # Lightning cannot clip for a fused optimiser under a gradient scaler.
         scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
         fused = self.device.type in ("cpu", "cuda") and not scaled

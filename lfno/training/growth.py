@@ -7,7 +7,7 @@ import torch
 
 from lfno.operators.picard import Picard
 from lfno.training.least_squares import BLOWN_UP, LeastSquares
-from lfno.training.marquardt import damped_step
+from lfno.training.marquardt import Linearisable, damped_step
 
 RIDGE = 1e-4
 _GROWTH, _STEPS_A_ROUND, _PATIENCE = 1.3, 20, 4
@@ -44,7 +44,7 @@ class Fitter:
         weights, evaluate = list(operator.parameters()), partial(problem.simulate, operator)
         size = sum(weight.numel() for weight in weights)
         per_row = 0.3 + size / 70 + len(operator.readout) * (size / 130) ** 2
-        here = evaluate()
+        here: Linearisable = evaluate()
         losses = [here.loss]
         for _ in range(steps):
             if here.loss <= enough:
@@ -108,7 +108,7 @@ def balance(operator: Picard, problem: LeastSquares) -> None:
     for weight in (operator.dynamics, operator.hidden, operator.readout):
         weight[:, : len(scale)] *= scale
     for weight in (operator.dynamics, operator.start):
-        weight /= scale[:, None]
+        weight.div_(scale[:, None])
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """The Levenberg-Marquardt optimiser."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -22,7 +22,7 @@ class Linearisable(Protocol):
 
 
 def damped_step(
-    weights: list[Tensor],
+    weights: Sequence[Tensor],
     evaluate: Callable[[], Linearisable],
     here: Linearisable,
     damping: float,
@@ -69,7 +69,7 @@ def damped_step(
     return best, damping
 
 
-def _assign(weights: list[Tensor], values: Tensor) -> None:
+def _assign(weights: Sequence[Tensor], values: Tensor) -> None:
     for weight, part in zip(
         weights, values.split([weight.numel() for weight in weights]), strict=True
     ):

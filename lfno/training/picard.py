@@ -57,7 +57,7 @@ class PicardModule(OperatorModule):
         self._linear: dict[str, Any] | None = None
 
     def build(self, spec: DataSpec) -> Surrogate:
-        found = None
+        found = []
         if self.trainer.is_global_zero:
             splits = self.data.splits
             search = Search(

@@ -236,7 +236,7 @@ class Search:
     def _new(self, **options: Any) -> Candidate:
         sampling = {"interpolation": "cubic", "max_step": self.stride * self.spec.spacing[0]}
         inherited = self.best.options if self.best else sampling | self.given
-        options = inherited | options
+        options = dict[str, Any](inherited) | options
         options["units"] = list(options["units"])
         return Candidate(Surrogate(self.blueprint.with_options(**options), self.spec))
 

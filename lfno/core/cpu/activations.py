@@ -1,12 +1,14 @@
 """Activations over flat float32 arrays, as arithmetic that vectorises, accurate to about 1e-6."""
 
+from typing import Any
+
 import numpy as np
 
 from lfno.core.dispatch import kernel
 
 ACTIVATIONS = ("relu", "sin", "gelu", "gated")
 _RELU, _SIN, _GELU, _GATED = range(4)
-_f32 = np.float32
+_f32: Any = np.float32
 
 
 @kernel()
