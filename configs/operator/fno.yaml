@@ -5,7 +5,7 @@ when:
     operator:
       init_args: {width: 16, modes: 64, hidden: 32, activation: gelu, padding: 0.125}
     model:
-      init_args: {stride: auto}
+      init_args: {lr: 0.016, stride: auto}
   tuned fields:
     operator:
       init_args: {modes: [8, 12]}

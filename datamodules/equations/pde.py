@@ -38,7 +38,7 @@ class PDE(System):
     length: float = 1.47
     points: int = 50
     nodes: int = 48
-    tolerance: float = 2e-6
+    tolerance: float = 1e-6
 
     def __post_init__(self) -> None:
         check_at_least(2, points=self.points, nodes=self.nodes)

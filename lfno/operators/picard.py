@@ -157,12 +157,12 @@ class Picard(nn.Module):
 
     def weight_scales(self) -> Tensor:
         """Return what `state_space` multiplies each weight by, flattened. An unused one has 0."""
-        scales: tuple[Tensor | float, ...]
-        scales = self.rate, self.hidden_mask.cpu(), 1, self.readout_mask.cpu()
-        pairs = zip(self.parameters(), scales, strict=True)
-        return torch.cat(
-            [(torch.ones(x.shape, dtype=torch.float64) * k).flatten() for x, k in pairs]
-        )
+        ones = [torch.ones(weight.shape, dtype=torch.float64) for weight in self.parameters()]
+        dynamics, hidden, _, readout = ones
+        dynamics *= self.rate
+        hidden *= self.hidden_mask.cpu()
+        readout *= self.readout_mask.cpu()
+        return torch.cat([scales.flatten() for scales in ones])
 
     def substeps(self, step: float) -> int:
         """Return the number of parts that a step is split into."""
