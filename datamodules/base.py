@@ -32,7 +32,7 @@ class TrajectoryData(LightningDataModule, ABC):
         batch_size: Samples in one training step, over all devices together.
         batches_per_epoch: Steps between validations. By default an epoch is one pass.
         validation_share: Share of the samples held out for validation.
-        test_share: Share of the samples held out for testing.
+        test_share: Share of the samples held out for testing. With 1, `lfno test` scores them all.
         folds: Use K-fold splits: one fold tests, the next validates, and the rest train.
         fold: The fold that tests, from 0.
         seed: Seeds the split and any simulation, apart from `--seed_everything`.
@@ -54,7 +54,10 @@ class TrajectoryData(LightningDataModule, ABC):
         check_at_least(0, seed=seed)
         if batches_per_epoch is not None:
             check_at_least(1, batches_per_epoch=batches_per_epoch)
-        if min(validation_share, test_share, 1 - validation_share - test_share) <= 0:
+        if (
+            test_share != 1
+            and min(validation_share, test_share, 1 - validation_share - test_share) <= 0
+        ):
             raise InputError(
                 "`validation_share` and `test_share` must be positive, and sum to less than 1."
             )
@@ -91,6 +94,8 @@ class TrajectoryData(LightningDataModule, ABC):
 
     def split(self, count: int, *, test: bool = True) -> list[np.ndarray]:
         """Return the training, validation and test samples; the last is empty without `test`."""
+        if self.test_share == 1:
+            return [np.arange(count)] * 3
         order = np.random.default_rng(self.seed).permutation(count)
         if self.folds:
             folds = np.array_split(order, self.folds)

@@ -67,6 +67,8 @@ class FileData(TrajectoryData):
         found = [self._ready_made(source.file, names, split) for split in range(3)]
         train = read(found[0] or names)
         validation, test = (read(split) if split and found[0] else None for split in found[1:])
+        if self.folds and validation and test:
+            raise InputError(f"{self.path} has ready-made splits, so `folds` would do nothing.")
         if validation is None or test is None:
             whole, (kept, validated, tested) = train, self.split(len(train), test=test is None)
             train = whole[kept if validation is None else [*kept, *validated]]

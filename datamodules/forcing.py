@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lfno.core.grid import check_at_least
+
 Signal = Callable[[np.ndarray], np.ndarray]
 """Maps times, shaped (time,), to values, shaped (sample, channel, time)."""
 Range = tuple[float, float]
@@ -39,6 +41,9 @@ class Multisine(Forcing):
     amplitude: float = 0.7
     frequency: Range = (0.3, 6.0)
     tones: int = 4
+
+    def __post_init__(self) -> None:
+        check_at_least(1, tones=self.tones)
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, int], duration: float) -> Signal:
         size = (*shape, self.tones, 1)

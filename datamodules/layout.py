@@ -28,10 +28,11 @@ class Layout:
                 f"time first; got {1 + space_axes}."
             )
 
-    def arrange(self, name: str, role: str, values: Tensor) -> Tensor:
+    def arrange(self, name: str, role: str, values: Tensor, *, one_sample: bool = False) -> Tensor:
         """Put one array in the standard order."""
         axes = [axis for axis in self.axes if axis not in _ABSENT.get(role, ())]
-        if axes in (["sample"], ["sample", "channel"]) and values.ndim == 2 and len(values) == 1:
+        vector = values.ndim == 2 and len(values) == 1 and not one_sample
+        if vector and axes in (["sample"], ["sample", "channel"]):
             values = values.T  # MATLAB stores a vector as a matrix of one row.
         if axes == ["sample"] and values.ndim == 2:
             axes = ["sample", "channel"]

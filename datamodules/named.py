@@ -1,6 +1,6 @@
 """A file's arrays, by the roles that a user gives them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +35,14 @@ class NamedArrays:
         self.spacing = check_spacing(steps, len(steps))
         self.layout = Layout(listed(axes), len(steps) - 1)
 
-    def read(self, names: NamesByRole) -> dict[str, Tensor]:
-        """Return each role's arrays, joined along the channels."""
+    def read(
+        self, names: NamesByRole, channels: Mapping[str, int] | None = None
+    ) -> dict[str, Tensor]:
+        """Return each role's arrays, joined along the `channels`, which may be known already."""
         file = self.file
+        several = {role for role, count in (channels or {}).items() if count > len(names[role])}
         arranged = {
-            (role, name): self.layout.arrange(name, role, file[name])
+            (role, name): self.layout.arrange(name, role, file[name], one_sample=role in several)
             for role in names
             for name in names[role]
         }

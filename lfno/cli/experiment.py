@@ -5,6 +5,8 @@ import logging
 import re
 import warnings
 from argparse import ArgumentError
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from pydoc import locate
 from typing import Any, NoReturn, cast
@@ -118,6 +120,10 @@ class Experiment(LightningCLI):
         if self.config.data != previous:
             self.datamodule = self._build("data")
 
+    def _set_seed(self) -> None:
+        with lightning_refusals(ValueError):
+            super()._set_seed()
+
     def instantiate_classes(self) -> None:
         """Leave the model and the trainer to `build_model` and `build_trainer`."""
 
@@ -162,13 +168,23 @@ class Experiment(LightningCLI):
         return config
 
 
-def build_trainer(options: dict[str, Any]) -> Trainer:
-    """Construct a trainer, reporting options that it rejects as the user's."""
-    options = options | {"callbacks": list(options["callbacks"])}  # It extends the list.
+@contextmanager
+def lightning_refusals(*others: type[Exception]) -> Iterator[None]:
+    """Report the options that Lightning rejects as the user's."""
+    refusals = MisconfigurationException, *others
     try:
-        return Trainer(**options)
-    except (MisconfigurationException, ValueError) as error:
+        yield
+    except refusals as error:
         raise InputError(str(error)) from error
+
+
+def build_trainer(options: dict[str, Any]) -> Trainer:
+    """Construct a trainer."""
+    if options["precision"] in ("16-true", "bf16-true"):
+        raise InputError("Poles need float32 weights. Use `16-mixed` or `bf16-mixed` precision.")
+    options = options | {"callbacks": list(options["callbacks"])}  # It extends the list.
+    with lightning_refusals(ValueError):
+        return Trainer(**options)
 
 
 def _stored_config(run: Run, chosen: dict[str, str]) -> dict[str, Any]:

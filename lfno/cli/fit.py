@@ -6,23 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.callbacks import LambdaCallback, ProgressBar
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 
 from lfno.cli import presets
-from lfno.cli.experiment import Experiment, build_trainer
-from lfno.cli.test import print_scores, score
+from lfno.cli.experiment import Experiment, build_trainer, lightning_refusals
+from lfno.cli.test import check_outputs, print_scores, score
 from lfno.errors import InputError
-from lfno.files import atomic_write
 from lfno.inference import checkpoint
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.reporting import plots
-from lfno.reporting.run import Run
+from lfno.reporting.run import Run, data_options
 from lfno.training import OperatorModule
 from lfno.training.allocator import keep_freed_memory
 from lfno.training.checkpoints import AtomicCheckpointIO, BestAndLast
@@ -40,6 +38,8 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     experiment = Experiment(
         "fit", chosen, arguments, beside if beside and beside.config.is_file() else None
     )
+    if experiment.datamodule.test_share == 1:
+        raise InputError("`--data.test_share 1` leaves nothing to train on; it is for `lfno test`.")
     resumed = experiment.config.ckpt_path
     model = experiment.build_model(_starting_point(experiment))
     options = experiment.trainer_options()
@@ -49,8 +49,11 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     trainer = build_trainer(_equipped(options, run, config))
     status = 1
     try:
-        trainer.fit(model, experiment.datamodule, ckpt_path=resumed, weights_only=True)
-        _finish(trainer, model, experiment, run)
+        with lightning_refusals():
+            trainer.fit(model, experiment.datamodule, ckpt_path=resumed, weights_only=True)
+            if not trainer.strategy.broadcast(run.curve.exists()):
+                raise InputError("The fit took no step. Raise `--trainer.max_epochs`.")
+            _finish(trainer, model, experiment, run)
         status = 0
     finally:
         for logger in trainer.loggers:
@@ -74,6 +77,7 @@ def _starting_point(experiment: Experiment) -> Blueprint | Surrogate:
     if path.is_dir():
         raise InputError(f"`--ckpt_path` needs a file, such as {Run(path).last}.")
     surrogate = checkpoint.restore(checkpoint.read(path), blueprint.kind)
+    check_outputs(surrogate, experiment.datamodule)
     for name, value in blueprint.options.items():
         if value is not None and value != (stored := surrogate.blueprint.options.get(name)):
             raise InputError(
@@ -84,22 +88,29 @@ def _starting_point(experiment: Experiment) -> Blueprint | Surrogate:
 
 def _run_folder(folder: Path | None, resumed: Path | None, config: dict[str, Any]) -> Run:
     """Claim a new folder, or go on in that of the last checkpoint. Only rank 0 writes to it."""
-    text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode()
     if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
         return Run(folder or Path(os.devnull))
     if resumed and (run := Run(folder or resumed.parent)).last.resolve() == resumed.resolve():
-        with atomic_write(run.config) as file:
-            file.write(text)
+        if run.config.exists() and data_options(run.read_config()) != data_options(config):
+            raise InputError(
+                f"{run.folder} was fitted on other data. Give a new `--run_dir` to train on from "
+                "it."
+            )
         return run
     labels = config["labels"]
     return Run.create(
-        folder, "-".join(labels[kind] for kind in ("task", "operator") if kind in labels), text
+        folder, "-".join(labels[kind] for kind in ("task", "operator") if kind in labels), config
     )
 
 
 def _equipped(options: dict[str, Any], run: Run, config: dict[str, Any]) -> dict[str, Any]:
     """Add the run folder's callbacks, and W&B, to the user's trainer options."""
-    callbacks, plugins = [*options["callbacks"], LearningCurve(run.curve)], options["plugins"]
+    # A resumed run keeps its old config until the new one has proved to work.
+    record = LambdaCallback(on_train_start=rank_zero_only(lambda *_: run.write_config(config)))
+    callbacks, plugins = (
+        [*options["callbacks"], record, LearningCurve(run.curve)],
+        options["plugins"],
+    )
     if options["enable_checkpointing"] is not False:
         callbacks.append(BestAndLast(run.folder))
     if options["enable_progress_bar"] is not False and not any(

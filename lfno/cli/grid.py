@@ -58,7 +58,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         print(f"[{number}/{len(jobs)}] {job.name}", flush=True)
         try:
             _complete(job, Run(folder / job.name))
-        except LfnoError as error:
+        except (LfnoError, ValueError, RuntimeError) as error:
             failures += 1
             print(f"lfno: {job.name} failed: {error}", file=sys.stderr)
     if failures:
@@ -132,7 +132,7 @@ def _complete(job: Job, run: Run) -> None:
             return
         note.write_text(asked)
         if run.last.exists():
-            fit.run(job.chosen, [*job.arguments, f"--ckpt_path={run.last}"])
+            fit.run({}, [f"--ckpt_path={run.last}"])
         else:
             shutil.rmtree(run.folder, ignore_errors=True)  # It broke before its first checkpoint.
             fit.run(job.chosen, [*job.arguments, f"--run_dir={run.folder}"])

@@ -3,12 +3,14 @@
 import sys
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import Any
+from pydoc import locate
+from typing import cast
 
 import numpy as np
 
 from datamodules.named import NamedArrays, listed, stem
 from datamodules.readers import check_output, write_arrays
+from lfno.errors import InputError
 from lfno.inference.checkpoint import load
 from lfno.inference.surrogate import describe_out_of_range
 from lfno.reporting.run import Run
@@ -20,18 +22,30 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Write the `response` to a file's inputs, with `in_range` for each sample and `spacing`."""
     given = vars(_parser().parse_args(arguments))
     check_output(given["output"])
-    surrogate = load(given["run"])
-    options = _as_trained(given["run"]) | {name: value for name, value in given.items() if value}
+    run = Run(given["run"].parent if given["run"].is_file() else given["run"])
+    config = run.read_config() if run.config.is_file() else {"data": {}, "operator": {}}
+    kind = config["operator"].get("class_path", "lfno.")
+    surrogate = load(
+        given["run"], operator=None if kind.startswith("lfno.") else cast(type, locate(kind))
+    )
+    options = config["data"].get("init_args", {}) | {
+        name: value for name, value in given.items() if value
+    }
     source = NamedArrays(
         options["input"], options.get("spacing"), options.get("axes"), surrogate.spec.spacing
     )
+    if not given["spacing"] and options.get("spacing"):
+        _check_agrees(source)
     names = {
         role: list(map(stem, listed(options.get(option) or role)))
         for role, option in _OPTIONS.items()
         if surrogate.spec.channels(role)
     }
     response, in_range = surrogate.predict(
-        **source.read(names), steps=given["steps"], spacing=source.spacing, return_in_range=True
+        **source.read(names, {role: surrogate.spec.channels(role) for role in names}),
+        steps=given["steps"],
+        spacing=source.spacing,
+        return_in_range=True,
     )
     write_arrays(
         given["output"],
@@ -55,12 +69,15 @@ def _parser() -> ArgumentParser:
     return parser
 
 
-def _as_trained(path: Path) -> dict[str, Any]:
-    """Return how the fit read its file. A step given as a number is already in the checkpoint."""
-    run = Run(path.parent if path.is_file() else path)
-    options = run.read_config()["data"].get("init_args", {}) if run.config.is_file() else {}
-    if not any(
-        isinstance(step, str) and step[:1].isalpha() for step in listed(options.get("spacing"))
-    ):
-        options.pop("spacing", None)
-    return options
+def _check_agrees(source: NamedArrays) -> None:
+    """Refuse to choose between the fit's `--data.spacing` and the file's own."""
+    own = (
+        source.file["spacing"].flatten().tolist()
+        if source.file.find(["spacing"])
+        else source.spacing
+    )
+    if len(own) != len(source.spacing) or not np.allclose(own, source.spacing, atol=0):
+        raise InputError(
+            f"The fit was given the spacing {source.spacing}, but this file holds {tuple(own)}. "
+            "Choose with `--data.spacing`."
+        )

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from lightning.pytorch import Trainer
 
-from datamodules import TrajectoryData
+from datamodules import SimulatedData, TrajectoryData
 from lfno.cli import presets
 from lfno.cli.experiment import Experiment, build_trainer
+from lfno.errors import InputError
 from lfno.inference import checkpoint
 from lfno.inference.surrogate import Surrogate, describe_out_of_range
 from lfno.reporting.evaluation import Evaluation
@@ -38,14 +39,29 @@ def open_run(
     run = Run.open(Path(path))
     experiment = Experiment(command, chosen, arguments, run)
     stored = checkpoint.read(experiment.config.ckpt_path or path)
-    return run, experiment, checkpoint.restore(stored, experiment.blueprint().kind).eval()
+    surrogate = checkpoint.restore(stored, experiment.blueprint().kind).eval()
+    check_outputs(
+        surrogate,
+        experiment.datamodule,
+        by_name="equation" in run.read_config()["data"].get("init_args", {}),
+    )
+    return run, experiment, surrogate
+
+
+def check_outputs(surrogate: Surrogate, data: TrajectoryData, *, by_name: bool = False) -> None:
+    """Refuse data whose response is not what the surrogate predicts. Files name theirs freely."""
+    ours, theirs = surrogate.spec.names["response"], data.spec.names["response"]
+    if len(ours) != len(theirs) or (by_name and isinstance(data, SimulatedData) and ours != theirs):
+        raise InputError(
+            f"The run predicts {', '.join(ours)}, but this data has {', '.join(theirs)}."
+        )
 
 
 def score(
     trainer: Trainer, model: OperatorModule, data: TrajectoryData
 ) -> tuple[dict[str, float], Evaluation]:
     """Return the test metrics, and the predictions behind them."""
-    (scores,) = trainer.test(model, datamodule=data, verbose=False)
+    scores, *_ = *trainer.test(model, datamodule=data, verbose=False), {}
     evaluation = Evaluation.of(model.surrogate, data.splits.test, data.splits.spacing)
     return dict(scores), evaluation
 
@@ -54,5 +70,6 @@ def print_scores(scores: dict[str, float], evaluation: Evaluation) -> None:
     """Print the metrics, and name the test samples that cannot be trusted."""
     for name, value in sorted(scores.items(), key=lambda item: item[0] != "test/rel_l2"):
         print(f"{name:20}{value:.4g}")
+    print(f"{'test samples':20}{len(evaluation.errors)}")
     if not evaluation.in_range.all():
         print(f"lfno: warning: {describe_out_of_range(evaluation.in_range)}", file=sys.stderr)

@@ -149,12 +149,14 @@ class Surrogate(nn.Module):
             check_finite(role, given[role])
         return given
 
+    def in_range(self, tensors: dict[str, Tensor]) -> np.ndarray:
+        """Return which samples stay, in every role given, within the range seen in training."""
+        checks = [self.units[role].in_range(values) for role, values in tensors.items()]
+        return torch.stack(checks).all(0).cpu().numpy()
+
     def vet(self, given: dict[str, Tensor], response: Tensor, *, warn: bool) -> np.ndarray:
         """Refuse a response that is not finite, and return which samples stayed in range."""
-        checks = [
-            self.units[role].in_range(x) for role, x in (given | {"response": response}).items()
-        ]
-        in_range = torch.stack(checks).all(0).cpu().numpy()
+        in_range = self.in_range(given | {"response": response})
         if in_range.all():
             return in_range
         if not (finite := response.isfinite()).all():

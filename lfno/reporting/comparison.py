@@ -11,10 +11,9 @@ from typing import Any, TypeVar
 from lfno.errors import InputError
 from lfno.reporting.costs import Costs
 from lfno.reporting.evaluation import Evaluation
-from lfno.reporting.run import Run
+from lfno.reporting.run import BATCHING, Run, data_options, flatten
 
 T = TypeVar("T")
-_BATCHING = ("data.batch_size", "data.batches_per_epoch")
 _SEEDS = ("seed_everything", "data.seed", "data.fold")
 _BUDGET = (
     "trainer.max_",
@@ -38,22 +37,18 @@ class Result:
     @classmethod
     def of(cls, run: Run) -> "Result":
         """Read a run's folder."""
-        return cls(run, dict(_flatten(run.read_config())), run.read_metrics())
+        return cls(run, dict(flatten(run.read_config())), run.read_metrics())
 
     def data_options(self) -> dict[str, Any]:
         """Return what decides the test error's meaning."""
-        return {
-            k: v
-            for k, v in self.options.items()
-            if k.startswith("data") and k not in _BATCHING + _SEEDS
-        }
+        return {k: v for k, v in data_options(self.options).items() if k not in _SEEDS}
 
     def model_options(self) -> dict[str, Any]:
         """Return what decides the model, but for its seed."""
         return {
             k: v
             for k, v in self.options.items()
-            if k.startswith(("operator", "model", *_BUDGET, *_BATCHING))
+            if k.startswith(("operator", "model", *_BUDGET, *BATCHING))
         }
 
 
@@ -148,12 +143,3 @@ def _named(
             if any(options(rival).get(key, value) != value for rival in rivals)
         ]
         yield " ".join([label(first), *apart[:3]]), results
-
-
-def _flatten(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        name = prefix if key in ("init_args", "class_path") else f"{prefix}.{key}".lstrip(".")
-        if isinstance(value, dict):
-            yield from _flatten(value, name)
-        else:
-            yield name, value.rpartition(".")[2] if key == "class_path" else value

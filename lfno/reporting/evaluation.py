@@ -25,14 +25,13 @@ class Evaluation:
     def of(
         cls, surrogate: Surrogate, data: Trajectories, spacing: tuple[float, ...]
     ) -> "Evaluation":
-        """Predict every sample."""
-        prediction, in_range = surrogate.predict(
-            **data.tensors(INPUTS),
-            steps=data.response.shape[2],
-            spacing=spacing,
-            return_in_range=True,
-        )
-        errors = relative_errors(torch.from_numpy(prediction), data).numpy()
+        """Predict every sample. One that blows up is out of range, and does not hide the rest."""
+        device = next(surrogate.parameters()).device
+        with torch.no_grad():
+            blocks = [surrogate.respond(block.to(device), spacing).cpu() for block in data.blocks()]
+        response = torch.cat(blocks)
+        in_range = surrogate.in_range(data.tensors(INPUTS) | {"response": response})
+        prediction, errors = response.numpy(), relative_errors(response, data).numpy()
         return cls(
             data.response.numpy(),
             prediction,

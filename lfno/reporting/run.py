@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from lfno.errors import InputError
 from lfno.files import atomic_write
 
 FORMAT = 1
+BATCHING = ("data.batch_size", "data.batches_per_epoch")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Run:
     folder: Path
 
     @classmethod
-    def create(cls, folder: Path | None, label: str, config: bytes) -> "Run":
+    def create(cls, folder: Path | None, label: str, config: dict[str, Any]) -> "Run":
         """Claim an empty folder, by default a new one under `logs/`, by writing its config."""
         if folder is None:
             Path("logs").mkdir(exist_ok=True)
@@ -37,7 +39,7 @@ class Run:
             if any(folder.iterdir()):
                 raise FileExistsError
             with run.config.open("xb") as file:
-                file.write(config)
+                file.write(_as_yaml(config))
         except FileExistsError:
             resume = f", or resume it with `--ckpt_path {run.last}`" if run.last.exists() else ""
             raise InputError(
@@ -84,6 +86,11 @@ class Run:
         """The test errors. It is written last, so it marks a finished run."""
         return self.folder / "metrics.json"
 
+    def write_config(self, config: dict[str, Any]) -> None:
+        """Replace the config."""
+        with atomic_write(self.config) as file:
+            file.write(_as_yaml(config))
+
     def read_config(self) -> dict[str, Any]:
         """Return the config as plain values. Nothing that it names is imported."""
         try:
@@ -116,3 +123,22 @@ class Run:
         """Record the results, and the folder's format."""
         with atomic_write(self.metrics) as file:
             file.write(json.dumps({"format": FORMAT} | metrics, indent=2).encode() + b"\n")
+
+
+def flatten(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield a config's options under the dotted names of the command line."""
+    for key, value in config.items():
+        name = prefix if key in ("init_args", "class_path") else f"{prefix}.{key}".lstrip(".")
+        if isinstance(value, dict):
+            yield from flatten(value, name)
+        else:
+            yield name, value.rpartition(".")[2] if key == "class_path" else value
+
+
+def data_options(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that decide what the samples are, and not how they are batched."""
+    return {k: v for k, v in flatten(config) if k.startswith("data") and k not in BATCHING}
+
+
+def _as_yaml(config: dict[str, Any]) -> bytes:
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode()

@@ -4,6 +4,7 @@ import math
 from typing import Any, Literal
 
 import torch
+from lightning.pytorch.plugins import MixedPrecision
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -71,9 +72,9 @@ class AdamModule(OperatorModule):
             {"params": list(named.values())},
             {"params": poles, "weight_decay": 0.0},
         ]
-        # Lightning cannot clip for a fused optimiser under a gradient scaler.
-        scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
-        fused = self.device.type in ("cpu", "cuda") and not scaled
+        # Lightning cannot clip for a fused optimiser in mixed precision.
+        mixed = isinstance(self.trainer.precision_plugin, MixedPrecision)
+        fused = self.device.type in ("cpu", "cuda") and not mixed
         fused = fused and not any(weight.is_complex() for weight in named.values())
         return torch.optim.Adam(groups, self.lr, fused=fused or None, **self.settings)
 

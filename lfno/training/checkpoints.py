@@ -35,6 +35,10 @@ class BestAndLast(Checkpoint):
         self.best = math.inf
         self._saved_at = -math.inf
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.strategy.broadcast((self.folder / "best.ckpt").exists()):
+            self.best = math.inf  # The score restored is that of another folder's checkpoint.
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         error = float(trainer.callback_metrics.get("val/rel_l2", math.inf))
         if error < self.best:
@@ -45,9 +49,7 @@ class BestAndLast(Checkpoint):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save_last(trainer)
-        # A fit that never validated, or that resumed into a new folder, has no better one here.
-        missing = self.best == math.inf or not (self.folder / "best.ckpt").exists()
-        if trainer.strategy.broadcast(missing):
+        if self.best == math.inf:  # It never validated.
             trainer.save_checkpoint(self.folder / "best.ckpt", weights_only=False)
 
     def _save_last(self, trainer: Trainer) -> None:

@@ -2,11 +2,12 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lfno.files import atomic_write
+from lfno.training.module import OperatorModule
 
 COLUMNS = (
     "epoch",
@@ -24,7 +25,7 @@ class LearningCurve(Callback):
     """Appends to `path`. A resumed fit drops the rows past its checkpoint, and keeps the clock."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.seconds = path, 0.0
+        self.path, self.seconds, self._validated = path, 0.0, False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._tick = time.monotonic()  # Before the model's own `setup`, whose search counts too.
@@ -36,12 +37,19 @@ class LearningCurve(Callback):
             with atomic_write(self.path) as file:
                 file.write("\n".join([",".join(COLUMNS), *kept, ""]).encode())
 
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated = not trainer.sanity_checking
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._tick, previous = time.monotonic(), self._tick
         self.seconds += self._tick - previous
         pl_module.log("seconds", self.seconds, rank_zero_only=True)
+        cast(OperatorModule, pl_module).log_training_loss()
+        validated, self._validated = self._validated, False
         if trainer.is_global_zero:
-            metrics = trainer.callback_metrics
+            metrics = {
+                k: v for k, v in trainer.callback_metrics.items() if validated or "val/" not in k
+            }
             values = [f"{float(metrics.get(name, 'nan')):.7g}" for name in COLUMNS[2:]]
             with self.path.open("a") as file:
                 print(trainer.current_epoch, trainer.global_step, *values, sep=",", file=file)

@@ -74,12 +74,13 @@ class OperatorModule(LightningModule):
             self.trainer.should_stop = True  # Lightning then validates, even within an epoch.
 
     def on_validation_epoch_start(self) -> None:
-        self._log_training_loss()
+        self.log_training_loss()
 
     def on_train_epoch_end(self) -> None:
-        self._log_training_loss()
+        self.log_training_loss()
 
-    def _log_training_loss(self) -> None:
+    def log_training_loss(self) -> None:
+        """Log the mean loss since the last call, or stop a fit that has diverged."""
         if not self._losses or self._first_loss is None:
             return
         both = torch.stack([torch.stack(self._losses).mean(), self._first_loss])

@@ -1,6 +1,7 @@
 """Training the Picard operator: a search for its size, then Levenberg-Marquardt on all the data."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -19,7 +20,7 @@ from lfno.training.least_squares import LeastSquares, Simulation
 from lfno.training.marquardt import LevenbergMarquardt
 from lfno.training.metrics import RelativeL2
 from lfno.training.module import OperatorModule
-from lfno.training.schedules import seconds_left
+from lfno.training.schedules import charge, seconds_left
 from lfno.training.search import Search, stride_for
 
 
@@ -57,7 +58,7 @@ class PicardModule(OperatorModule):
         self._linear: dict[str, Any] | None = None
 
     def build(self, spec: DataSpec) -> Surrogate:
-        found = []
+        found, started = [], time.monotonic()
         if self.trainer.is_global_zero:
             splits = self.data.splits
             search = Search(
@@ -67,10 +68,11 @@ class PicardModule(OperatorModule):
                 splits.validation,
                 tolerance=self.tolerance,
                 budget=self.search_budget,
-                seconds=seconds_left(self.trainer),
+                seconds=0.8 * seconds_left(self.trainer),
             )
             found = list(map(checkpoint_format.snapshot, search.run()))
         chosen, self._linear = self.trainer.strategy.broadcast(found)
+        charge(self.trainer, time.monotonic() - started)
         return checkpoint_format.restore(chosen, self.blueprint.kind)
 
     def configure_optimizers(self) -> Optimizer:

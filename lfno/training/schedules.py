@@ -60,6 +60,12 @@ def seconds_left(trainer: Trainer) -> float:
     return min((timer.time_remaining() or 0.0 for timer in _timers(trainer)), default=math.inf)
 
 
+def charge(trainer: Trainer, seconds: float) -> None:
+    """Count time spent before the first step against `max_time`."""
+    for timer in _timers(trainer):
+        timer.load_state_dict({"time_elapsed": {"train": timer.time_elapsed() + seconds}})
+
+
 def _timers(trainer: Trainer) -> list[Timer]:
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     return [c for c in callbacks if isinstance(c, Timer) and c.time_remaining() is not None]

@@ -18,7 +18,7 @@ from lfno.operators.picard import Picard
 from lfno.training.growth import Fitter, balance, embed, limit_reach
 from lfno.training.least_squares import LeastSquares
 from lfno.training.resolution import coarsest_stride
-from lfno.training.selection import Variety, calmest
+from lfno.training.selection import Variety, calmest, steps_until_lively
 
 log = logging.getLogger(__name__)
 
@@ -79,10 +79,14 @@ class Search:
         self.blueprint, self.spec, self.tolerance = blueprint, spec, tolerance
         self.budget, self.deadline = budget, time.monotonic() + seconds
         self.given = {name: value for name, value in blueprint.options.items() if value is not None}
+        if "units" in self.given:
+            self.given["units"] = list(self.given["units"])
         self.stride = stride_for(self.given, spec.spacing[0], train)
-        steps = min(train.response.shape[2] // self.stride, _LONGEST)
+        longest = max(_LONGEST, steps_until_lively(train) // self.stride)
+        steps = min(train.response.shape[2] // self.stride, longest)
         checked, start = max(_CHECKED_STEPS // steps, 32), slice(steps * self.stride)
-        self.train = train[torch.randperm(len(train))[:checked]].in_time(start)
+        self.whole = train[torch.randperm(len(train))[:checked]]
+        self.train = self.whole.in_time(start)
         self.validation = validation[:checked].in_time(start)
         self.few = max(_FITTED_STEPS // steps, _FEWEST_FITTED)
         self.variety = Variety(self.train.masked(self.train.response))
@@ -105,7 +109,10 @@ class Search:
             raise DivergenceError(
                 "No model stayed finite on the validation data. Try another `--seed_everything`."
             )
-        limit_reach(best.operator, self._laid_out(best)[0])
+        limit_reach(
+            best.operator,
+            LeastSquares.of(best.surrogate, self.whole, self.spec.spacing[0], self.stride),
+        )
         return best.surrogate, linear.surrogate
 
     @property

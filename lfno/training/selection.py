@@ -5,10 +5,12 @@ import copy
 import torch
 from torch import Tensor
 
+from lfno.data import Trajectories
 from lfno.operators.picard import Picard
 from lfno.training.least_squares import LeastSquares
 
 _CALM_SHARE, _PROBES, _NUDGE = 0.72, 2, 1e-8
+_LIVELY = 0.25
 
 
 def calmest(operator: Picard, problem: LeastSquares) -> Tensor:
@@ -41,3 +43,9 @@ class Variety:
         while len(picks) < count and (left := sorted(allowed - set(picks))):
             picks.append(left[int(self.distances[picks][:, left].amin(0).argmax())])
         return torch.tensor(picks)
+
+
+def steps_until_lively(data: Trajectories) -> int:
+    """Return how many time steps it takes for a good part of the responses' motion to happen."""
+    motion = data[:64].response.diff(dim=2).square().movedim(2, 0).flatten(1).nansum(1).cumsum(0)
+    return int((motion < _LIVELY * motion[-1]).sum()) + 2

@@ -102,6 +102,38 @@ def test_inspect_draws_the_poles_and_the_parts(run, lfno_cli):
     assert (run / "poles.png").is_file() and (run / "parts.png").is_file()
 
 
+def test_other_outputs_or_data_cannot_pass_for_the_runs_own(run, refusal):
+    config = (run / "config.yaml").read_text()
+    assert "predicts x, but this data has v" in refusal("test", run, "--data.outputs v")
+    assert "other data" in refusal("fit --data.equation.damping 5 --ckpt_path", run / "last.ckpt")
+    assert "max_epochs" in refusal("fit --trainer.max_epochs 1 --ckpt_path", run / "last.ckpt")
+    assert (run / "config.yaml").read_text() == config
+
+
+def test_a_resume_into_a_new_folder_keeps_its_own_best_epoch(run, lfno_cli, tmp_path):
+    worse = "--model.lr 0.1 --model.schedule StepLR --data.batches_per_epoch 2"
+    lfno_cli(
+        f"fit {worse} --trainer.max_epochs 6 --run_dir", tmp_path, "--ckpt_path", run / "last.ckpt"
+    )
+    splits = SimulatedData(Duffing(), samples=40, steps=256, step=0.02).splits
+    errors = Evaluation.of(lfno.load(tmp_path), splits.validation, splits.spacing).errors
+    assert (
+        metrics(run)["val/rel_l2"]
+        < metrics(tmp_path)["val/rel_l2"]
+        == pytest.approx(errors.mean(), rel=1e-3)
+    )
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["precision bf16-mixed", "precision 64-true", "max_steps 4", "check_val_every_n_epoch 2"],
+)
+def test_lightnings_options_end_with_a_validated_run(lfno_cli, tmp_path, option):
+    lfno_cli(f"fit {TINY} --trainer.{option} --run_dir", tmp_path)
+    last = np.loadtxt(tmp_path / "curve.csv", delimiter=",", skiprows=1)[-1]
+    assert np.isfinite(last).all() and metrics(tmp_path)["test/rel_l2"] > 0
+
+
 def test_a_run_is_never_overwritten(run, refusal):
     before = (run / "best.ckpt").read_bytes()
     assert "never overwritten" in refusal(f"fit {TINY} --run_dir", run)
@@ -217,6 +249,9 @@ def test_a_users_operator_trains_and_loads_only_when_passed(lfno_cli, tmp_path):
     with pytest.raises(lfno.InputError, match="never imports code"):
         lfno.load(tmp_path)
     assert 0.4 < lfno.load(tmp_path, operator=Gain).operator.gain.item() < 0.5
+    np.savez(tmp_path / "new.npz", forcing=np.ones((2, 256)))
+    lfno_cli("predict", tmp_path, "--input", tmp_path / "new.npz", "--output", tmp_path / "out.npz")
+    assert (np.load(tmp_path / "out.npz")["response"] > 0).all()
 
 
 @pytest.mark.parametrize("kept", [0, 1000])
