@@ -91,7 +91,6 @@ def _draw_static_curve(axes: Axes, surrogate: Surrogate, point: OperatingPoint) 
     system = point.system()
     slope = (system.D - system.C @ np.linalg.pinv(system.A) @ system.B)[0, 0]
     axes.plot(forcing, response, label="model")
-    axes.autoscale(False)
     axes.axline(
         (statistics.centre[0], response[levels == 0][0]),
         slope=slope,
@@ -130,6 +129,7 @@ def plot_poles(surrogate: Surrogate) -> Figure:
             label=name,
         )
     axes.set_xscale("symlog", linthresh=0.1 / surrogate.spec.extent[0])
+    axes.set_xlim(right=0)
     axes.set(xlabel="Re μ", ylabel="|Im μ|", title="Poles")
     axes.legend()
     return figure
