@@ -1,5 +1,6 @@
 """Convolution along time, for real or complex signals shaped (batch, group, in, time)."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numba
@@ -11,6 +12,8 @@ from torch.autograd.function import once_differentiable
 
 from lfno.core.dispatch import as_array, kernel, share_threads, tuned_path
 
+_BLOCK = 2**18  # Padded values transformed at a time, so that the temporaries stay in cache.
+
 
 def convolve(signal: Tensor, weights: Tensor, start: Tensor | None = None) -> Tensor:
     """Return y[b, g, o, n] = Σ weights[g, i, o, n - m] signal[b, g, i, m] over i and m.
@@ -19,13 +22,14 @@ def convolve(signal: Tensor, weights: Tensor, start: Tensor | None = None) -> Te
     ones. `start`, shaped (group, in, 2, out, time), adds weight to the samples m = 0 and 1.
     """
     length = signal.shape[-1]
-    if start is not None:
-        start = start[:, :, :length]
     weights = _on_circle(weights, length, 2 * next_fast_len(length, real=True))
     response = (_TunedFFT.apply if tuned_path(signal) else _by_fft)(signal, weights)
     if start is None:
         return response
-    return torch.einsum("bgim,gimon->bgon", signal[..., :2], start) + response
+    first = signal[..., :2].transpose(0, 1).flatten(2)
+    by_group = response.transpose(0, 1)
+    total = by_group.flatten(2).baddbmm(first, start[:, :, :length].flatten(3).flatten(1, 2))
+    return total.view(by_group.shape).transpose(0, 1)
 
 
 def _on_circle(weights: Tensor, length: int, size: int) -> Tensor:
@@ -53,30 +57,43 @@ def _by_fft(signal: Tensor, weights: Tensor) -> Tensor:
 
 
 class _TunedFFT(torch.autograd.Function):
-    """`_by_fft` with its adjoint written out, which halves the transforms' cost."""
+    """`_by_fft` in blocks, and with its adjoint written out, which halves its cost."""
 
     @staticmethod
     def forward(ctx: Any, signal: Tensor, weights: Tensor) -> Tensor:
         size = ctx.size = weights.shape[-1]
-        spectrum, transfer = _transform(signal, size), _transform(weights / size, size)
-        ctx.save_for_backward(spectrum, transfer)
-        return _invert(_mix(spectrum, transfer), signal, size)
+        ctx.count = max(1, _BLOCK // (size * weights.shape[0] * max(weights.shape[1:3])))
+        transfer = _transform(weights / size, size)
+        response = signal.new_empty(*signal.shape[:2], weights.shape[2], signal.shape[3])
+        spectra = []
+        for samples, spectrum in _spectra(signal, size, ctx.count):
+            response[samples] = _invert(_mix(spectrum, transfer), signal, size)
+            spectra += [spectrum] * ctx.needs_input_grad[1]
+        ctx.save_for_backward(transfer, *spectra)
+        return response
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        spectrum, transfer = ctx.saved_tensors
-        adjoint = _transform(gradient, ctx.size)
-        for_signal = for_weights = None
-        if ctx.needs_input_grad[0]:
-            for_signal = _invert(_mix(adjoint, transfer.transpose(1, 2).conj()), gradient, ctx.size)
-        if ctx.needs_input_grad[1]:
-            cross = torch.zeros(transfer.shape, dtype=transfer.dtype)
-            share_threads()
-            _correlate_spectra(as_array(spectrum), as_array(adjoint), cross.numpy())
-            invert = torch.fft.ifft if gradient.is_complex() else torch.fft.irfft
-            for_weights = invert(cross, ctx.size)
-        return for_signal, for_weights
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        transfer, *spectra = ctx.saved_tensors
+        reverse = transfer.transpose(1, 2).conj().resolve_conj().contiguous()
+        for_signal = gradient.new_empty(*gradient.shape[:2], transfer.shape[1], gradient.shape[3])
+        cross = torch.zeros(transfer.shape, dtype=transfer.dtype)
+        for index, (samples, adjoint) in enumerate(_spectra(gradient, ctx.size, ctx.count)):
+            for_signal[samples] = _invert(_mix(adjoint, reverse), gradient, ctx.size)
+            if spectra:
+                _correlate_spectra(as_array(spectra[index]), as_array(adjoint), cross.numpy())
+        invert = torch.fft.ifft if gradient.is_complex() else torch.fft.irfft
+        return for_signal, invert(cross, ctx.size)
+
+
+def _spectra(signal: Tensor, size: int, count: int) -> Iterator[tuple[slice, Tensor]]:
+    """Yield the zero-padded spectra of `count` samples at a time."""
+    padded = signal.new_zeros(min(count, len(signal)), *signal.shape[1:-1], size)
+    for first in range(0, len(signal), count):
+        block = signal[first : first + count]
+        padded[: len(block), ..., : block.shape[-1]] = block
+        yield slice(first, first + count), _transform(padded[: len(block)], size)
 
 
 def _mix(spectrum: Tensor, transfer: Tensor) -> Tensor:
