@@ -54,16 +54,27 @@ class Direct(nn.Module):
 
 
 def main() -> None:
-    """Print a row for each operator."""
-    signal = torch.randn(64, 1, 2048)
-    for kind, layers in ((lfno.LNO, "layers"), (lfno.LFNO, "transient")):
-        operator = kind(1, 1)
-        modules = kind(1, 1), Direct(operator, getattr(operator, layers))
+    """Print a row for each operator and baseline."""
+    signal, lno, lfno_, deep = (
+        torch.randn(64, 1, 2048),
+        lfno.LNO(1, 1),
+        lfno.LFNO(1, 1),
+        lfno.LNO(1, 1, layers=4),
+    )
+    cases = {
+        "LNO, against itself term by term": (lfno.LNO(1, 1), Direct(lno, lno.layers)),
+        "LFNO, against four whole layers term by term": (
+            lfno.LFNO(1, 1),
+            Direct(deep, deep.layers),
+        ),
+        "LFNO, against its transient parts term by term": (
+            lfno.LFNO(1, 1),
+            Direct(lfno_, lfno_.transient),
+        ),
+    }
+    for name, modules in cases.items():
         ours, direct = medians(*(adam_step(module, signal, (0.01,)) for module in modules))
-        print(
-            f"{kind.__name__:5}{1e3 * ours:6.1f} ms, term by term {1e3 * direct:6.1f} ms: "
-            f"{direct / ours:.1f}x"
-        )
+        print(f"{name:48}{1e3 * ours:6.1f} ms {1e3 * direct:6.1f} ms {direct / ours:5.1f}x")
 
 
 if __name__ == "__main__":
