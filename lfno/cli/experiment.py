@@ -171,7 +171,7 @@ class Experiment(LightningCLI):
 @contextmanager
 def lightning_refusals(*others: type[Exception]) -> Iterator[None]:
     """Report the options that Lightning rejects as the user's."""
-    refusals = MisconfigurationException, *others
+    refusals: tuple[type[Exception], ...] = MisconfigurationException, *others
     try:
         yield
     except refusals as error:
