@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import traceback
 import warnings
 from argparse import ArgumentError
 from collections.abc import Iterator
@@ -121,7 +122,7 @@ class Experiment(LightningCLI):
             self.datamodule = self._build("data")
 
     def _set_seed(self) -> None:
-        with lightning_refusals(ValueError):
+        with lightning_refusals():
             super()._set_seed()
 
     def instantiate_classes(self) -> None:
@@ -169,13 +170,15 @@ class Experiment(LightningCLI):
 
 
 @contextmanager
-def lightning_refusals(*others: type[Exception]) -> Iterator[None]:
-    """Report the options that Lightning rejects as the user's."""
-    refusals: tuple[type[Exception], ...] = MisconfigurationException, *others
+def lightning_refusals() -> Iterator[None]:
+    """Report the options that Lightning itself rejects as the user's."""
     try:
         yield
-    except refusals as error:
-        raise InputError(str(error)) from error
+    except (MisconfigurationException, ValueError, RuntimeError) as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals["__name__"].startswith("lightning."):
+            raise
+        raise InputError(str(error).strip()) from error
 
 
 def build_trainer(options: dict[str, Any]) -> Trainer:
@@ -183,7 +186,7 @@ def build_trainer(options: dict[str, Any]) -> Trainer:
     if options["precision"] in ("16-true", "bf16-true"):
         raise InputError("Poles need float32 weights. Use `16-mixed` or `bf16-mixed` precision.")
     options = options | {"callbacks": list(options["callbacks"])}  # It extends the list.
-    with lightning_refusals(ValueError):
+    with lightning_refusals():
         return Trainer(**options)
 
 

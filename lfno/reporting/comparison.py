@@ -1,6 +1,7 @@
 """Runs grouped by their data and their model, so that only seeds are ever averaged."""
 
 import json
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -36,8 +37,10 @@ class Result:
 
     @classmethod
     def of(cls, run: Run) -> "Result":
-        """Read a run's folder."""
-        return cls(run, dict(flatten(run.read_config())), run.read_metrics())
+        """Read a run's folder. A metric that it never measured is NaN."""
+        return cls(
+            run, dict(flatten(run.read_config())), defaultdict(lambda: math.nan, run.read_metrics())
+        )
 
     def data_options(self) -> dict[str, Any]:
         """Return what decides the test error's meaning."""

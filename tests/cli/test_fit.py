@@ -161,6 +161,11 @@ def test_a_wrong_option_gives_one_message_and_no_folder(refusal, tmp_path, optio
     assert not (tmp_path / "run").exists()
 
 
+def test_what_lightning_refuses_during_a_fit_is_one_message(refusal, tmp_path):
+    options = f"fit {TINY} --trainer.val_check_interval 50 --run_dir"
+    assert "val_check_interval" in refusal(options, tmp_path)
+
+
 def test_a_diverging_loss_stops_the_fit(refusal, tmp_path):
     assert "diverged" in refusal(f"fit {TINY} --model.lr 1e6 --run_dir", tmp_path / "run")
     assert not (tmp_path / "run" / "metrics.json").exists()
