@@ -22,6 +22,7 @@ from torch import nn
 
 from datamodules import TrajectoryData
 from lfno.cli import presets
+from lfno.cli.messages import gist
 from lfno.errors import InputError, LfnoError
 from lfno.inference.blueprint import FACTS, Blueprint
 from lfno.inference.surrogate import Surrogate
@@ -34,7 +35,7 @@ _DEFAULT_CHOICES = {"recipe": "tuned", "operator": "lfno"}
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if self.exit_on_error:
-            raise InputError(message)  # Without the page of usage that would bury it.
+            raise InputError(gist(message))  # Without the page of usage that would bury it.
         raise ArgumentError(None, message) from ex
 
 
