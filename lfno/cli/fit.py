@@ -107,10 +107,8 @@ def _equipped(options: dict[str, Any], run: Run, config: dict[str, Any]) -> dict
     """Add the run folder's callbacks, and W&B, to the user's trainer options."""
     # A resumed run keeps its old config until the new one has proved to work.
     record = LambdaCallback(on_train_start=rank_zero_only(lambda *_: run.write_config(config)))
-    callbacks, plugins = (
-        [*options["callbacks"], record, LearningCurve(run.curve)],
-        options["plugins"],
-    )
+    callbacks = [*options["callbacks"], record, LearningCurve(run.curve)]
+    plugins = options["plugins"]
     if options["enable_checkpointing"] is not False:
         callbacks.append(BestAndLast(run.folder))
     if options["enable_progress_bar"] is not False and not any(

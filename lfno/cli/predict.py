@@ -22,7 +22,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Write the `response` to a file's inputs, with `in_range` for each sample and `spacing`."""
     given = vars(_parser().parse_args(arguments))
     check_output(given["output"])
-    run = Run(given["run"].parent if given["run"].is_file() else given["run"])
+    run = Run.at(given["run"])
     config = run.read_config() if run.config.is_file() else {"data": {}, "operator": {}}
     kind = config["operator"].get("class_path", "lfno.")
     surrogate = load(

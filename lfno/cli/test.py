@@ -61,9 +61,9 @@ def score(
     trainer: Trainer, model: OperatorModule, data: TrajectoryData
 ) -> tuple[dict[str, float], Evaluation]:
     """Return the test metrics, and the predictions behind them."""
-    scores, *_ = *trainer.test(model, datamodule=data, verbose=False), {}
+    results = trainer.test(model, datamodule=data, verbose=False)  # Empty if no batch is tested.
     evaluation = Evaluation.of(model.surrogate, data.splits.test, data.splits.spacing)
-    return dict(scores), evaluation
+    return dict(results[0]) if results else {}, evaluation
 
 
 def print_scores(scores: dict[str, float], evaluation: Evaluation) -> None:

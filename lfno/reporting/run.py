@@ -54,9 +54,14 @@ class Run:
         return re.sub(r"[^\w.+-]+", "_", label).lstrip(".")
 
     @classmethod
+    def at(cls, path: Path) -> "Run":
+        """Return where the run of a folder, or of a checkpoint, would be. It may not exist."""
+        return cls(path.parent if path.is_file() else path)
+
+    @classmethod
     def open(cls, path: Path) -> "Run":
         """Find the run of a folder, or of a checkpoint in one."""
-        run = cls(path.parent if path.is_file() else path)
+        run = cls.at(path)
         if not run.config.is_file():
             raise InputError(f"{path} is not a run folder, nor in one: there is no {run.config}.")
         return run
