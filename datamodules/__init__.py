@@ -10,6 +10,7 @@ from datamodules.equations.gray_scott import GrayScott
 from datamodules.equations.heat import Heat
 from datamodules.equations.lorenz import Lorenz
 from datamodules.equations.ode import ODE
+from datamodules.equations.parabolic import AllenCahn, FisherKPP, Nagumo, Parabolic, PowerLaw
 from datamodules.equations.pde import PDE
 from datamodules.equations.pendulum import Pendulum
 from datamodules.equations.reaction_diffusion import ReactionDiffusion
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ODE",
     "PDE",
+    "AllenCahn",
     "Beam",
     "BeamLoad",
     "Brusselator",
@@ -33,13 +35,17 @@ __all__ = [
     "Duffing",
     "FieldForcing",
     "FileData",
+    "FisherKPP",
     "Forcing",
     "GrayScott",
     "Heat",
     "Lorenz",
     "Multisine",
+    "Nagumo",
     "Noise",
+    "Parabolic",
     "Pendulum",
+    "PowerLaw",
     "Pulses",
     "RandomField",
     "ReactionDiffusion",

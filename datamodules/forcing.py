@@ -21,6 +21,13 @@ class Forcing(ABC):
         """Choose the members for (sample, channel), on the times 0 to `duration`."""
 
 
+class Silence(Forcing):
+    """No forcing at all."""
+
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int], duration: float) -> Signal:
+        return lambda t: np.zeros((*shape, len(t)))
+
+
 @dataclass(frozen=True, kw_only=True)
 class DecayingSine(Forcing):
     """The LFNO paper's A exp(-decay t) sin(frequency t), with A evenly spaced over the samples."""

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from scipy.interpolate import BarycentricInterpolator
 
-Boundary = Literal["dirichlet", "neumann"]
+Boundary = Literal["dirichlet", "neumann", "periodic"]
 
 
 class Interval:
@@ -33,8 +33,29 @@ class Interval:
         order = np.argsort(-eigenvalues.real)[:modes]
         self.nodes, self.eigenvalues = every[1:-1], eigenvalues.real[order]
         self.to_modes, self.from_modes = np.linalg.inv(vectors.real)[order], vectors.real[:, order]
+        self.slope = (slope @ extend)[1:-1] @ self.from_modes
+        """The matrix from coefficients to slopes at the nodes."""
         self.at = BarycentricInterpolator(every, extend @ self.from_modes, wi=weights)
         """Maps positions to the matrix from coefficients to values there."""
+
+
+class Circle:
+    """Periodic functions on [0, length], with the attributes of an `Interval`."""
+
+    def __init__(self, length: float, nodes: int) -> None:
+        count = np.arange(nodes + 1 - nodes % 2)
+        self._wavenumbers, self._phases = (
+            np.pi / length * (count + count % 2),
+            np.pi / 2 * (count % 2),
+        )
+        self.nodes, self.eigenvalues = length * count / len(count), -(self._wavenumbers**2)
+        self.from_modes = self.at(self.nodes)
+        self.to_modes = np.linalg.inv(self.from_modes)
+        self.slope = self.at(self.nodes, np.pi / 2) * self._wavenumbers
+
+    def at(self, x: np.ndarray, shift: float = 0.0) -> np.ndarray:
+        """Return the matrix from coefficients to the values at some positions."""
+        return np.cos(np.outer(x, self._wavenumbers) - self._phases + shift)
 
 
 def along_space(matrix: np.ndarray, fields: np.ndarray, axes: int) -> np.ndarray:

@@ -24,7 +24,8 @@ class SimulatedData(TrajectoryData):
 
     Args:
         equation: The system to simulate.
-        forcing: The family that drives it. By default the LFNO paper's.
+        forcing: The family that drives it. By default the LFNO paper's, or none for an
+            equation that starts from random states.
         test_forcing: Another family for the test split. Validation keeps the training family.
         samples: Number of trajectories, before splitting.
         steps: Points in time.
@@ -58,9 +59,11 @@ class SimulatedData(TrajectoryData):
             raise InputError(
                 f"{type(equation).__name__} has no space axis, so it cannot take a forcing field."
             )
+        if test_forcing and not (forcing or equation.forced):
+            raise InputError("`test_forcing` needs a `forcing` to train on.")
         self.equation, self.forcing, self.test_forcing = (
             equation,
-            forcing or DecayingSine(),
+            forcing or (DecayingSine() if equation.forced else None),
             test_forcing,
         )
         self.samples, self.steps, self.step = samples, steps, check_spacing(step, 1)[0]

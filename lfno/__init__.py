@@ -6,25 +6,33 @@ Names load on first use, so that `import lfno` costs nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lfno.errors import DivergenceError, ExtrapolationWarning, InputError, LfnoError
+from lfno.errors import DivergenceError, ExtrapolationWarning, InputError, LeftBallError, LfnoError
 
 if TYPE_CHECKING:
     from lfno.core.dispatch import plain_definitions as plain_definitions
     from lfno.core.pole_residue import PoleResidue as PoleResidue
     from lfno.core.spectral import SpectralConv as SpectralConv
     from lfno.inference.checkpoint import load as load
+    from lfno.inference.checkpoint import save as save
     from lfno.inference.linearisation import linearise as linearise
     from lfno.inference.surrogate import Surrogate as Surrogate
+    from lfno.operators.basis import BasisOperator as BasisOperator
+    from lfno.operators.constructed import ConstructedPicard as ConstructedPicard
+    from lfno.operators.field_picard import FieldPicard as FieldPicard
     from lfno.operators.fno import FNO as FNO
     from lfno.operators.gated_lfno import GatedLFNO as GatedLFNO
     from lfno.operators.lfno import LFNO as LFNO
     from lfno.operators.lno import LNO as LNO
     from lfno.operators.picard import Picard as Picard
+    from lfno.parabolic.construction import construct as construct
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "BasisOperator": "operators.basis",
+    "ConstructedPicard": "operators.constructed",
     "FNO": "operators.fno",
+    "FieldPicard": "operators.field_picard",
     "GatedLFNO": "operators.gated_lfno",
     "LFNO": "operators.lfno",
     "LNO": "operators.lno",
@@ -32,13 +40,15 @@ _HOMES = {
     "PoleResidue": "core.pole_residue",
     "SpectralConv": "core.spectral",
     "Surrogate": "inference.surrogate",
+    "construct": "parabolic.construction",
     "linearise": "inference.linearisation",
     "load": "inference.checkpoint",
     "plain_definitions": "core.dispatch",
+    "save": "inference.checkpoint",
 }
 OPERATORS = tuple(name for name, home in _HOMES.items() if home.startswith("operators."))
 
-__all__ = ["DivergenceError", "ExtrapolationWarning", "InputError", "LfnoError"]
+__all__ = ["DivergenceError", "ExtrapolationWarning", "InputError", "LeftBallError", "LfnoError"]
 __all__ += list(_HOMES)
 
 

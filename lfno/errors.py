@@ -13,5 +13,19 @@ class DivergenceError(LfnoError, ArithmeticError):
     """A loss, a prediction or a simulation that stopped being finite."""
 
 
+class LeftBallError(DivergenceError):
+    """A field that grew past what its operator can follow.
+
+    `time` is when, and `blow_up` the time that its growth points to, or None. `response` is that
+    sample's prediction, at the times before.
+    """
+
+    def __init__(
+        self, message: str, time: float = 0.0, blow_up: float | None = None, response: object = None
+    ) -> None:
+        super().__init__(message)
+        self.time, self.blow_up, self.response = time, blow_up, response
+
+
 class ExtrapolationWarning(UserWarning):
     """A prediction left the range seen in training."""

@@ -11,3 +11,11 @@ when:
       accelerator: cpu
       max_epochs: 10
       gradient_clip_val: null
+  tuned fields:
+    operator:
+      class_path: lfno.FieldPicard
+    model:
+      class_path: lfno.training.FieldPicardModule
+    data:
+      init_args: {batch_size: 16}
+    trainer: {max_epochs: 4}

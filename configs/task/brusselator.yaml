@@ -9,3 +9,4 @@ data:
     step: 0.02
 when:
   paper: {trainer: {max_epochs: 5000}}
+  picard: {data: {init_args: {outputs: all}}}

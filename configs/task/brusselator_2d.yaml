@@ -9,3 +9,5 @@ data:
     steps: 25
     step: 0.04
     samples: 120
+when:
+  picard: {data: {init_args: {outputs: all}}}

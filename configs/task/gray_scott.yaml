@@ -10,3 +10,4 @@ data:
     step: 0.02
 when:
   paper: {trainer: {max_epochs: 4800}}
+  picard: {data: {init_args: {outputs: all}}}

@@ -10,8 +10,8 @@ import scipy.sparse
 
 from datamodules.equations.system import System
 from datamodules.fields import Coordinates, FieldForcing, RandomField
-from datamodules.forcing import Forcing
-from datamodules.interval import Boundary, Interval, along_space
+from datamodules.forcing import Forcing, Silence
+from datamodules.interval import Boundary, Circle, Interval, along_space
 from datamodules.solver import solve
 from lfno.core.grid import check_at_least, check_spacing
 
@@ -67,16 +67,19 @@ class PDE(System):
         return (self.points,)
 
     def simulate(
-        self, forcing: Forcing, samples: int, times: np.ndarray, rng: np.random.Generator
+        self, forcing: Forcing | None, samples: int, times: np.ndarray, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
         axes, start = len(self.space_shape), self.start(rng, samples)
-        # Waves would have to resolve the collocation's highest, unphysical, frequencies.
-        interval = Interval(
-            self.length, self.boundary, self.nodes, None if self.stiff else self.nodes // 2
-        )
-        side = np.linspace(0, self.length, self.points)
+        interval = self.interval()
+        side = np.linspace(0, self.length, self.points, endpoint=self.boundary != "periodic")
         inner, outer = (np.meshgrid(*[x] * axes, indexing="ij") for x in (interval.nodes, side))
-        field = forcing if isinstance(forcing, FieldForcing) else RandomField(in_time=forcing)
+        field = (
+            forcing
+            if isinstance(forcing, FieldForcing)
+            else RandomField(in_time=forcing)
+            if forcing
+            else RandomField(in_time=Silence(), modes=1)
+        )
         shapes = np.moveaxis(field.shapes(inner, self.length), 0, -1)
         signal = field.draw(rng, (samples, shapes.shape[-1]), times[-1])
         linear = self.linear(np.sum(np.meshgrid(*[interval.eigenvalues] * axes), axis=0)[..., None])
@@ -98,14 +101,19 @@ class PDE(System):
         modes = solve(rate, first, times, tolerance=self.tolerance, **stiff)
         states = self._held(start, outer)[..., None] + along_space(interval.at(side), modes, axes)
         response = np.moveaxis(states, (-2, -1), (0, 2))
-        arrays = {
-            "forcing": np.tensordot(signal(times), field.shapes(outer, self.length), (1, 0))[
-                :, None
-            ],
-            "response": response,
-            "spacing": np.array([times[1], *[side[1]] * axes]),
-        }
+        arrays = {"response": response, "spacing": np.array([times[1], *[side[1]] * axes])}
+        if forcing:
+            on_grid = field.shapes(outer, self.length)
+            arrays["forcing"] = np.tensordot(signal(times), on_grid, (1, 0))[:, None]
         return arrays | ({"initial": response[:, :, 0]} if start(outer).shape[-1] > 1 else {})
+
+    def interval(self) -> Interval | Circle:
+        """Return the discretisation of a side."""
+        if self.boundary == "periodic":
+            return Circle(self.length, self.nodes)
+        # Waves would have to resolve the collocation's highest, unphysical, frequencies.
+        modes = None if self.stiff else self.nodes // 2
+        return Interval(self.length, self.boundary, self.nodes, modes)
 
     def _held(self, start: Start, x: Coordinates) -> np.ndarray:
         """Return the line between the start's Dirichlet ends, which diffusion leaves alone."""

@@ -13,6 +13,8 @@ class System(ABC):
 
     variables: ClassVar[tuple[str, ...]]
     """The names of the variables. The first is the default output."""
+    forced: ClassVar[bool] = True
+    """Whether the system is driven even when no forcing family is named."""
 
     @property
     def space_shape(self) -> tuple[int, ...]:
@@ -21,6 +23,6 @@ class System(ABC):
 
     @abstractmethod
     def simulate(
-        self, forcing: Forcing, samples: int, times: np.ndarray, rng: np.random.Generator
+        self, forcing: Forcing | None, samples: int, times: np.ndarray, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
-        """Return `forcing`, the `response` of all variables, any `initial`, and `spacing`."""
+        """Return the `response` of all variables, any `forcing` and `initial`, and `spacing`."""

@@ -32,7 +32,9 @@ from lfno.training import OperatorModule
 _DEFAULT_CHOICES = {"recipe": "tuned", "operator": "lfno"}
 
 
-class _Parser(LightningArgumentParser):
+class Parser(LightningArgumentParser):
+    """A parser whose errors are one line."""
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if self.exit_on_error:
             raise InputError(gist(message))  # Without the page of usage that would bury it.
@@ -65,7 +67,7 @@ class Experiment(LightningCLI):
                 "description": description,
                 "parser_mode": "omegaconf",
             },
-            parser_class=_Parser,
+            parser_class=Parser,
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -99,6 +101,15 @@ class Experiment(LightningCLI):
         first = final = (
             _stored_config(self.stored, self.chosen) if self.stored else presets.merged(chosen)
         )
+        if not self.stored:  # Which options a class takes is unknown until the data is.
+            naming = [
+                f"--{name}.{key}" for name in ("operator", "model") for key in ("class_path",)
+            ]
+            kept = [f"{o}={v}" for o in naming if (v := presets.take_option(silent, o[2:])[0])]
+            asks_help = any(word.partition("=")[0].endswith(".help") for word in silent)
+            silent = (
+                silent if asks_help else presets.take_group(silent, "operator", "model")[1] + kept
+            )
         self._parse(first, silent)
         if not self.stored:
             if locate(self.config.operator.class_path) is not locate(
@@ -154,13 +165,7 @@ class Experiment(LightningCLI):
         return options
 
     def _build(self, key: str, **options: Any) -> Any:
-        try:
-            return self.parser.instantiate(Namespace({key: self.config[key]}), **options)[key]
-        except ValueError as error:  # jsonargparse wraps what a constructor raises.
-            cause: BaseException | None = error
-            while cause and not isinstance(cause, LfnoError):
-                cause = cause.__cause__
-            raise InputError(str(cause or error)) from error
+        return instantiate(self.parser, Namespace({key: self.config[key]}), **options)[key]
 
     def as_dict(self) -> dict[str, Any]:
         """Return the config as plain values, with the data's path made absolute."""
@@ -168,6 +173,17 @@ class Experiment(LightningCLI):
         if path := (options := config["data"].get("init_args", {})).get("path"):
             options["path"] = str(Path(path).absolute())
         return config
+
+
+def instantiate(parser: LightningArgumentParser, config: Namespace, **options: Any) -> Namespace:
+    """Build a config's classes, and pass on a constructor's own message if it refuses."""
+    try:
+        return parser.instantiate(config, **options)
+    except ValueError as error:  # jsonargparse wraps what a constructor raises.
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, LfnoError):
+            cause = cause.__cause__
+        raise InputError(str(cause or error)) from error
 
 
 @contextmanager

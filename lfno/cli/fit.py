@@ -42,6 +42,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         raise InputError("`--data.test_share 1` leaves nothing to train on; it is for `lfno test`.")
     resumed = experiment.config.ckpt_path
     model = experiment.build_model(_starting_point(experiment))
+    only_weights = resumed and "optimizer_states" not in checkpoint.read(resumed)
     options = experiment.trainer_options()
     build_trainer(options | {"logger": False})  # Wrong options must not leave a folder behind.
     config = experiment.as_dict() | {"run_dir": None, "ckpt_path": None}
@@ -50,7 +51,12 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     status = 1
     try:
         with lightning_refusals():
-            trainer.fit(model, experiment.datamodule, ckpt_path=resumed, weights_only=True)
+            trainer.fit(
+                model,
+                experiment.datamodule,
+                ckpt_path=None if only_weights else resumed,
+                weights_only=True,
+            )
             if not trainer.strategy.broadcast(run.curve.exists()):
                 raise InputError("The fit took no step. Raise `--trainer.max_epochs`.")
             _finish(trainer, model, experiment, run)

@@ -4,7 +4,9 @@ import math
 
 from lfno.cli.test import open_run
 from lfno.errors import InputError
+from lfno.inference import equation
 from lfno.inference.linearisation import OperatingPoint
+from lfno.operators.field_picard import FieldPicard
 from lfno.operators.picard import Picard
 from lfno.reporting import inspection, plots
 
@@ -23,6 +25,10 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         }
         if surrogate.spec.channels("forcing"):
             figures["bode"] = inspection.plot_bode(point)
+    elif isinstance(operator, FieldPicard):
+        faces = ", ".join(end for ends in operator.box.ends for end in ends)
+        print(*equation.describe(surrogate), f"boundary: {faces}", sep="\n")
+        figures = {"spectrum": inspection.plot_spectrum(operator)}
     elif inspection.pole_banks(surrogate):
         figures = {
             "poles": inspection.plot_poles(surrogate),

@@ -14,6 +14,7 @@ COMMANDS = {
     "test": "Score a run on its test split, or on other data.",
     "predict": "Apply a run to the inputs in a file.",
     "inspect": "Show what a run has learned: modes, poles, and the parts of a response.",
+    "construct": "Build an operator for a parabolic equation to a tolerance, with no training.",
     "compare": "Tabulate and plot several runs, as an HTML report.",
     "grid": "Fit a grid of tasks, operators and seeds, skipping finished runs.",
     "generate": "Simulate a task and write its arrays to a file.",
@@ -44,7 +45,7 @@ def _fail(message: str) -> NoReturn:
 
 
 def _help() -> str:
-    commands = [f"  {name:10}{summary}" for name, summary in COMMANDS.items()]
+    commands = [f"  {name:11}{summary}" for name, summary in COMMANDS.items()]
     choices = [f"  --{kind:10}{', '.join(presets.available(kind))}" for kind in presets.KINDS]
     usage = ["usage: lfno COMMAND [options]", "", "Learn how a dynamical system responds.", ""]
     ending = ["", "Try `lfno fit --task duffing_c05`, or `lfno COMMAND --help` for every option."]

@@ -33,6 +33,17 @@ def take_option(arguments: list[str], name: str) -> tuple[str | None, list[str]]
     return value, rest
 
 
+def take_group(arguments: list[str], *groups: str) -> tuple[list[str], list[str]]:
+    """Split off the options `--group.*`, with their values, from the rest."""
+    parts: tuple[list[str], list[str]] = [], []
+    inside = False
+    for word in arguments:
+        if word.startswith("--"):
+            inside = word.startswith(tuple(f"--{group}." for group in groups))
+        parts[not inside].append(word)
+    return parts
+
+
 def take_subject(arguments: list[str], usage: str) -> tuple[str, list[str]]:
     """Split off the word that a command acts on, or show its usage."""
     if arguments[:1] in (["-h"], ["--help"]):

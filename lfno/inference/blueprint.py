@@ -7,16 +7,17 @@ from torch import nn
 
 from lfno.data import INPUTS, DataSpec
 
-FACTS = ("in_channels", "out_channels", "initial_channels", "extent", "band")
+FACTS = ("in_channels", "out_channels", "initial_channels", "extent", "band", "spec")
 
 
 class Blueprint:
     """`Blueprint(lfno.LFNO, width=8)` builds `LFNO(in_channels, out_channels, width=8, ...)`.
 
-    The constructor also receives those of `extent`, `band` and `initial_channels` that it names.
+    The constructor also receives those of `extent`, `band`, `initial_channels` and `spec` that it
+    names.
     """
 
-    def __init__(self, kind: type[nn.Module], **options: Any) -> None:
+    def __init__(self, kind: type[nn.Module], /, **options: Any) -> None:
         self.kind, self.options = kind, options
 
     def with_options(self, **options: Any) -> "Blueprint":
@@ -32,7 +33,7 @@ class Blueprint:
         """Construct the operator for this data."""
         apart = spec.channels("initial") if self.takes_initial else 0
         named = inspect.signature(self.kind).parameters
-        facts = {"initial_channels": apart, "extent": spec.extent, "band": spec.band}
+        facts = {"initial_channels": apart, "extent": spec.extent, "band": spec.band, "spec": spec}
         facts = {name: fact for name, fact in facts.items() if name in named}
         inputs = sum(map(spec.channels, INPUTS)) - apart
         return self.kind(inputs, spec.channels("response"), **facts | self.options)

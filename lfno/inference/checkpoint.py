@@ -4,6 +4,7 @@ It holds only tensors and plain values, so it loads under `weights_only=True`, a
 it names is looked up among lfno's own and never imported.
 """
 
+import io
 import json
 import pickle
 from dataclasses import asdict
@@ -17,6 +18,7 @@ from torch import nn
 import lfno
 from lfno.data import DataSpec
 from lfno.errors import InputError
+from lfno.files import atomic_write
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 
@@ -40,6 +42,19 @@ def snapshot(surrogate: Surrogate) -> dict[str, Any]:
     """Return the part of a checkpoint that `restore` needs."""
     weights = {_PREFIX + name: value.clone() for name, value in surrogate.state_dict().items()}
     return {"lfno": describe(surrogate), "state_dict": weights}
+
+
+def save(surrogate: Surrogate, path: str | PathLike[str]) -> None:
+    """Write a `.ckpt` file that `load` reads, and that `lfno fit --ckpt_path` can train on from."""
+    write(snapshot(surrogate), path)
+
+
+def write(checkpoint: dict[str, Any], path: str | PathLike[str]) -> None:
+    """Write a checkpoint. A kill or a full disk leaves the previous one whole."""
+    buffer = io.BytesIO()  # torch would report a full disk as an obscure RuntimeError.
+    torch.save(checkpoint, buffer)
+    with atomic_write(Path(path)) as file:
+        file.write(buffer.getbuffer())
 
 
 def read(path: str | PathLike[str]) -> dict[str, Any]:

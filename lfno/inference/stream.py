@@ -50,7 +50,7 @@ class Stream:
                 )
             response, carry = operator.advance(signal, spacing, carry=self._carry, **apart)  # type: ignore[operator]
             response = surrogate.decode(response, given)
-            in_range = surrogate.vet(given, response, warn=True)
+            in_range = surrogate.vet(given, response, spacing, warn=True)
         self._carry, self.in_range = (
             carry,
             in_range if self.in_range is None else in_range & self.in_range,

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from lfno.core.grid import Spacing, check_spacing
 from lfno.data import INPUTS, DataSpec, Trajectories, check_finite
-from lfno.errors import DivergenceError, ExtrapolationWarning, InputError
+from lfno.errors import DivergenceError, ExtrapolationWarning, InputError, LeftBallError
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.normaliser import Normaliser
 from lfno.inference.stream import Stream
@@ -121,7 +121,7 @@ class Surrogate(nn.Module):
                 for block in blocks
             ]
             response = torch.cat(responses)
-            in_range = self.vet(given, response, warn=not return_in_range)
+            in_range = self.vet(given, response, spacing, warn=not return_in_range)
         return (response.cpu().numpy(), in_range) if return_in_range else response.cpu().numpy()
 
     def stream(
@@ -154,13 +154,18 @@ class Surrogate(nn.Module):
         checks = [self.units[role].in_range(values) for role, values in tensors.items()]
         return torch.stack(checks).all(0).cpu().numpy()
 
-    def vet(self, given: dict[str, Tensor], response: Tensor, *, warn: bool) -> np.ndarray:
+    def vet(
+        self, given: dict[str, Tensor], response: Tensor, spacing: Spacing, *, warn: bool
+    ) -> np.ndarray:
         """Refuse a response that is not finite, and return which samples stayed in range."""
         in_range = self.in_range(given | {"response": response})
         if in_range.all():
             return in_range
         if not (finite := response.isfinite()).all():
             sample, _, step, *_ = (~finite).nonzero()[0].tolist()
+            if hasattr(self.operator, "stop"):
+                one = {role: values[sample : sample + 1] for role, values in given.items()}
+                raise self._left_ball(sample, one, response[sample], step, spacing)
             raise DivergenceError(
                 f"The prediction for sample {sample} blew up at step {step}: "
                 "its input drives the model far outside the range seen in training."
@@ -168,6 +173,24 @@ class Surrogate(nn.Module):
         if warn:
             warnings.warn(describe_out_of_range(in_range), ExtrapolationWarning, stacklevel=3)
         return in_range
+
+    def _left_ball(
+        self, sample: int, given: dict[str, Tensor], response: Tensor, step: int, spacing: Spacing
+    ) -> LeftBallError:
+        signal, apart = self.encode(given, response.shape[1:])
+        time, blow_up = self.operator.stop(signal, spacing, **apart) or (step * spacing[0], None)  # type: ignore[operator]
+        radius = getattr(self.operator, "bound", 0) * self.spec.statistics["response"].deviation[0]
+        if not radius:
+            message = f"Sample {sample} blows up at time {blow_up or time:.4g}."
+        else:
+            verb = (
+                f"leaves the ball |u| <= {radius:.4g} at time {time:.4g}"
+                if time
+                else f"starts outside the ball |u| <= {radius:.4g}"
+            )
+            ending = f", and is growing towards a blow-up at time {blow_up:.4g}" if blow_up else ""
+            message = f"Sample {sample} {verb}{ending}. The operator was built for that ball only."
+        return LeftBallError(message, time, blow_up, response[:, :step].cpu().numpy())
 
     def grid_for(
         self, given: dict[str, Tensor], steps: int | None, spacing: Spacing | None

@@ -72,7 +72,7 @@ class Picard(nn.Module):
                 "`interpolation` must be cubic, linear or hold, and `max_step` positive."
             )
         if extent and len(extent) > 1:
-            raise InputError("`picard` takes systems with no space axis. For fields use `lfno`.")
+            raise InputError("lfno.Picard takes no space axis. For fields use lfno.FieldPicard.")
         self.in_channels, self.duration = in_channels, extent[0] if extent else 1.0
         self.rate = band / 4 if band else 1.0  # The weights' unit of inverse time.
         reads, count = size + in_channels + 1, sum(self.units)

@@ -10,9 +10,11 @@ from matplotlib.figure import Figure
 from lfno.core import fixed_point
 from lfno.core.interpolation import stage_inputs
 from lfno.core.poles import PoleBank
+from lfno.core.space.eigenbasis import laplacian
 from lfno.data import INPUTS, Trajectories
 from lfno.inference.linearisation import OperatingPoint
 from lfno.inference.surrogate import Surrogate
+from lfno.operators.field_picard import FieldPicard
 from lfno.operators.picard import Picard
 from lfno.reporting.plots import MAX_CHANNELS_SHOWN, literal, panels
 
@@ -104,6 +106,22 @@ def _draw_static_curve(axes: Axes, surrogate: Surrogate, point: OperatingPoint) 
         title="Equilibria",
     )
     axes.legend()
+
+
+@torch.no_grad()
+def plot_spectrum(operator: FieldPicard) -> Figure:
+    """Draw how fast each eigenfunction decays, or at second order how fast it oscillates."""
+    eigenvalues = laplacian(operator.lines, operator.robin.abs())[1].sort().values
+    rates = operator.rates(eigenvalues).rates ** (1 / operator.order) / operator.duration
+    figure, ((axes,),) = panels(1, 1, (6.5, 4.5))
+    moving = eigenvalues > 0
+    for species, values in enumerate(rates, start=1):
+        wavenumbers = eigenvalues[moving].sqrt() / operator.length
+        axes.loglog(wavenumbers, values[moving], ".-", label=f"species {species}")
+    label = "decay rate" if operator.order == 1 else "angular frequency"
+    axes.set(xlabel="wavenumber", ylabel=label, title="The linear part")
+    axes.legend()
+    return figure
 
 
 def pole_banks(surrogate: Surrogate) -> dict[str, PoleBank]:

@@ -34,19 +34,23 @@ class Run:
             folder = Path("logs") / Path(tempfile.mkdtemp(prefix=prefix, dir="logs")).name
             folder.chmod(folder.parent.stat().st_mode)
         run = cls(folder)
+        run.check_unused()
+        folder.mkdir(parents=True, exist_ok=True)
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            if any(folder.iterdir()):
-                raise FileExistsError
             with run.config.open("xb") as file:
                 file.write(_as_yaml(config))
         except FileExistsError:
-            resume = f", or resume it with `--ckpt_path {run.last}`" if run.last.exists() else ""
-            raise InputError(
-                f"{folder} is in use, and a run is never overwritten. Choose another "
-                f"`--run_dir`{resume}."
-            ) from None
+            run.check_unused()
         return run
+
+    def check_unused(self) -> None:
+        """Refuse a folder that holds anything."""
+        if self.folder.exists() and (self.folder.is_file() or any(self.folder.iterdir())):
+            resume = f", or resume it with `--ckpt_path {self.last}`" if self.last.exists() else ""
+            raise InputError(
+                f"{self.folder} is in use, and a run is never overwritten. Choose another "
+                f"`--run_dir`{resume}."
+            )
 
     @staticmethod
     def safe_name(label: str) -> str:

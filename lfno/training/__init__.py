@@ -2,14 +2,17 @@
 
 from lfno.inference.blueprint import Blueprint
 from lfno.training.adam import AdamModule
-from lfno.training.metrics import MaxError, RelativeL2, RootMeanSquareError
+from lfno.training.field_picard import FieldPicardModule
+from lfno.training.metrics import MaxError, MixedNorm, RelativeL2, RootMeanSquareError
 from lfno.training.module import OperatorModule
 from lfno.training.picard import PicardModule
 
 __all__ = [
     "AdamModule",
     "Blueprint",
+    "FieldPicardModule",
     "MaxError",
+    "MixedNorm",
     "OperatorModule",
     "PicardModule",
     "RelativeL2",

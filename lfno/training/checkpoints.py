@@ -1,18 +1,16 @@
 """Keeping `best.ckpt` and `last.ckpt` in a run folder."""
 
-import io
 import math
 import time
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from lfno.files import atomic_write
+from lfno.inference import checkpoint as checkpoint_format
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -21,10 +19,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | PathLike[str], storage_options: Any = None
     ) -> None:
-        buffer = io.BytesIO()  # torch would report a full disk as an obscure RuntimeError.
-        torch.save(checkpoint, buffer)
-        with atomic_write(Path(path)) as file:
-            file.write(buffer.getbuffer())
+        checkpoint_format.write(checkpoint, path)
 
 
 class BestAndLast(Checkpoint):

@@ -2,12 +2,13 @@
 
 import math
 from functools import partial
+from itertools import islice
 
 import torch
 
 from lfno.operators.picard import Picard
 from lfno.training.least_squares import BLOWN_UP, LeastSquares
-from lfno.training.marquardt import Linearisable, damped_step
+from lfno.training.marquardt import descend
 
 RIDGE = 1e-4
 _GROWTH, _STEPS_A_ROUND, _PATIENCE = 1.3, 20, 4
@@ -44,19 +45,15 @@ class Fitter:
         weights, evaluate = list(operator.parameters()), partial(problem.simulate, operator)
         size = sum(weight.numel() for weight in weights)
         per_row = 0.3 + size / 70 + len(operator.readout) * (size / 130) ** 2
-        here: Linearisable = evaluate()
-        losses = [here.loss]
-        for _ in range(steps):
-            if here.loss <= enough:
-                break
-            here, damping = damped_step(weights, evaluate, here, damping, RIDGE)
+        here = evaluate()
+        if (loss := here.loss) <= enough:
+            return loss, damping
+        path = descend(weights, evaluate, gain=gain, damping=damping, ridge=RIDGE, here=here)
+        for loss, damping in islice(path, steps):  # noqa: B007
             self.work += 8e-3 + 1.5e-6 * per_row * int(problem.lengths.sum())
-            losses.append(here.loss)
-            if losses[-1] == losses[-2] or (
-                len(losses) > 3 and losses[-1] > (1 - gain) * losses[-4]
-            ):
+            if loss <= enough:
                 break
-        return here.loss, damping
+        return loss, damping
 
     def grow_horizon(self, operator: Picard, whole: LeastSquares, give_up: float) -> bool:
         """Fit ever longer starts of the samples, each for as long as its simulation stays close.

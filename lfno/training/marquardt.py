@@ -1,7 +1,7 @@
 """The Levenberg-Marquardt optimiser."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -67,6 +67,28 @@ def damped_step(
         damping = min(4 * damping, _MOST_DAMPING)
     _assign(weights, best_values)
     return best, damping
+
+
+def descend(
+    weights: Sequence[Tensor],
+    evaluate: Callable[[], Linearisable],
+    *,
+    gain: float,
+    patience: int = 3,
+    damping: float = 1e-6,
+    ridge: float = 0.0,
+    here: Linearisable | None = None,
+) -> Iterator[tuple[float, float]]:
+    """Yield the loss and the damping after each step, until `patience` steps gain under a share."""
+    here = here or evaluate()
+    losses = [here.loss]
+    while True:
+        here, damping = damped_step(weights, evaluate, here, damping, ridge)
+        losses.append(here.loss)
+        yield here.loss, damping
+        slow = len(losses) > patience and losses[-1] > (1 - gain) * losses[-1 - patience]
+        if slow or losses[-1] == losses[-2]:
+            return
 
 
 def _assign(weights: Sequence[Tensor], values: Tensor) -> None:

@@ -5,8 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
 
+from lfno.core.grid import Spacing, check_spacing
 from lfno.data import Trajectories
+from lfno.errors import InputError
 from lfno.inference.normaliser import Normaliser
 
 _QUIETEST = 1e-3
@@ -85,3 +88,50 @@ class MaxError(Metric):
 
     def compute(self) -> Tensor:
         return self.largest
+
+
+class MixedNorm(Metric):
+    """The Picard paper's error in L^r(0, T; L^s), by the trapezoid rule in time and space.
+
+    It is the worst sample's, as in Theorem 1, or with `worst=False` the mean. `spacing` is the
+    step of each grid axis, time first. A `periodic` grid has no second end, so its cells are even.
+    """
+
+    higher_is_better = False
+    full_state_update = False
+    norms: list[Tensor]
+
+    def __init__(
+        self,
+        r: float,
+        s: float,
+        spacing: Spacing,
+        *,
+        periodic: bool = False,
+        worst: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if not (r >= 1 and s >= 1):
+            raise InputError(f"`r` and `s` must be from 1 to infinity, got {r} and {s}.")
+        self.r, self.s, self.spacing, self.periodic, self.worst = r, s, spacing, periodic, worst
+        self.add_state("norms", [], dist_reduce_fx="cat")
+
+    def update(self, prediction: Tensor, truth: Tensor, mask: Tensor | None = None) -> None:
+        error = Trajectories(truth, mask=mask).masked(prediction - truth)
+        step, *sides = check_spacing(self.spacing, truth.ndim - 2)
+        for side in reversed(sides):
+            error = _norm(error, self.s, side, ends=not self.periodic)
+        in_space = torch.linalg.vector_norm(error, self.s, dim=1)
+        self.norms.append(_norm(in_space, self.r, step, ends=True))
+
+    def compute(self) -> Tensor:
+        norms = dim_zero_cat(self.norms)
+        return norms.max() if self.worst else norms.mean()
+
+
+def _norm(values: Tensor, power: float, step: float, *, ends: bool) -> Tensor:
+    """Return the L^power norm along the last axis."""
+    weights = values.new_full(values.shape[-1:], step)
+    weights[[0, -1]] /= 1 + ends
+    return torch.linalg.vector_norm(values * weights ** (1 / power), power, dim=-1)

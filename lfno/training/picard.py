@@ -3,10 +3,11 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Any, cast
+from functools import cached_property, partial
+from typing import Any, ClassVar, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lfno.data import DataSpec, Trajectories
@@ -36,6 +37,10 @@ class PicardModule(OperatorModule):
         search_budget: The most work the search may do, in about seconds on two cores.
     """
 
+    trains: ClassVar[type[nn.Module]] = Picard
+    search: ClassVar[Any] = Search
+    ridge: ClassVar[float] = RIDGE
+
     def __init__(
         self,
         operator: Blueprint | Surrogate,
@@ -44,9 +49,10 @@ class PicardModule(OperatorModule):
         search_budget: float = 60.0,
     ) -> None:
         super().__init__(operator)
-        if not issubclass(self.blueprint.kind, Picard):
+        if not issubclass(self.blueprint.kind, self.trains):
             raise InputError(
-                f"PicardModule trains lfno.Picard, not {self.blueprint.kind.__name__}."
+                f"{type(self).__name__} trains lfno.{self.trains.__name__}, not "
+                f"{self.blueprint.kind.__name__}."
             )
         if not (tolerance >= 0 and 0 < search_budget < math.inf):
             raise InputError(
@@ -61,7 +67,7 @@ class PicardModule(OperatorModule):
         found, started = [], time.monotonic()
         if self.trainer.is_global_zero:
             splits = self.data.splits
-            search = Search(
+            search = self.search(
                 self.blueprint,
                 spec,
                 splits.train,
@@ -76,25 +82,32 @@ class PicardModule(OperatorModule):
         return checkpoint_format.restore(chosen, self.blueprint.kind)
 
     def configure_optimizers(self) -> Optimizer:
-        return LevenbergMarquardt(self.surrogate.operator.parameters(), damping=1e-6, ridge=RIDGE)
+        return LevenbergMarquardt(
+            self.surrogate.operator.parameters(), damping=1e-6, ridge=self.ridge
+        )
 
-    def on_train_start(self) -> None:
+    def simulator(self, batch: Trajectories) -> Callable[[], Any]:
+        """Return what simulates a batch at the current weights."""
+        operator = cast(Picard, self.surrogate.operator)
+        problem = LeastSquares.of(self.surrogate, batch, self.data.splits.spacing[0], self._stride)
+        return partial(problem.before_blow_up(operator).simulate, operator)
+
+    @cached_property
+    def _stride(self) -> int:
         # At half the search's step, the integrator's own error is a sixteenth.
         options, splits = self.surrogate.blueprint.options, self.data.splits
         given = {name: value for name, value in options.items() if value is not None}
-        self._stride = max(1, stride_for(given, splits.spacing[0], splits.train) // 2)
+        return max(1, stride_for(given, splits.spacing[0], splits.train) // 2)
 
     def training_step(self, batch: Trajectories) -> None:
-        operator = cast(Picard, self.surrogate.operator)
-        problem = LeastSquares.of(self.surrogate, batch, self.data.splits.spacing[0], self._stride)
-        problem = problem.before_blow_up(operator)
+        simulate = self.simulator(batch)
 
         def mean_over_ranks(value: Tensor) -> Tensor:
             weighted = value * batch.share if batch.share else torch.zeros_like(value)
             return self.trainer.strategy.reduce(weighted.to(self.device)).cpu()
 
         optimizer: Any = self.optimizers()
-        loss = optimizer.step(evaluate=lambda: _Shared(problem.simulate(operator), mean_over_ranks))
+        loss = optimizer.step(evaluate=lambda: _Shared(simulate(), mean_over_ranks))
         self.record_loss(torch.tensor(loss, device=self.device), batch)
 
     def test_step(self, batch: Trajectories) -> None:

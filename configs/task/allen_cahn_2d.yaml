@@ -1,0 +1,11 @@
+# The Allen-Cahn equation on a square, from random initial states: 28 train, 4 validate and 32 test.
+data:
+  init_args:
+    equation:
+      class_path: datamodules.AllenCahn
+      init_args: {dimensions: 2, nodes: 40}
+    steps: 50
+    step: 0.08
+    samples: 64
+    validation_share: 0.0625
+    test_share: 0.5

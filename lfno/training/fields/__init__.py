@@ -1,0 +1,1 @@
+"""Fitting the Picard operator on fields."""
