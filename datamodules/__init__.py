@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from datamodules.equations.beam import Beam
 from datamodules.equations.brusselator import Brusselator
 from datamodules.equations.duffing import Duffing
+from datamodules.equations.functions import ODEFunction, PDEFunction
 from datamodules.equations.gray_scott import GrayScott
 from datamodules.equations.heat import Heat
 from datamodules.equations.lorenz import Lorenz
@@ -20,13 +21,14 @@ from datamodules.forcing import Chirp, DecayingSine, Forcing, Multisine, Noise, 
 
 if TYPE_CHECKING:
     from datamodules.base import Splits, TrajectoryData
-    from datamodules.file import FileData
+    from datamodules.file import ArrayData, FileData
     from datamodules.simulated import SimulatedData
 
 __all__ = [
     "ODE",
     "PDE",
     "AllenCahn",
+    "ArrayData",
     "Beam",
     "BeamLoad",
     "Brusselator",
@@ -43,6 +45,8 @@ __all__ = [
     "Multisine",
     "Nagumo",
     "Noise",
+    "ODEFunction",
+    "PDEFunction",
     "Parabolic",
     "Pendulum",
     "PowerLaw",
@@ -59,6 +63,7 @@ __all__ = [
 
 # These import Lightning, which `lfno predict` can do without.
 _ON_FIRST_USE = {
+    "ArrayData": "file",
     "FileData": "file",
     "SimulatedData": "simulated",
     "Splits": "base",

@@ -10,7 +10,7 @@ from lightning.pytorch import LightningDataModule
 
 from datamodules.loader import Loader
 from lfno.core.grid import check_at_least
-from lfno.data import DataSpec, Trajectories
+from lfno.data import DataSpec, Samples
 from lfno.errors import InputError
 
 
@@ -18,15 +18,19 @@ from lfno.errors import InputError
 class Splits:
     """A data set, ready to train on."""
 
-    train: Trajectories
-    validation: Trajectories
-    test: Trajectories
+    train: Samples
+    validation: Samples
+    test: Samples
     spacing: tuple[float, ...]
     names: dict[str, list[str]] = field(default_factory=dict)
+    warm_up: int | None = None
+    """For windows of continuous records, the steps at the start of each that do not count."""
+    more_tests: dict[str, Samples] = field(default_factory=dict)
+    """Further test sets, which are reported by name."""
 
 
 class TrajectoryData(LightningDataModule, ABC):
-    """Trajectories held in memory. A subclass says how to `load` them.
+    """Trajectories, in batches. A subclass says how to `load` them.
 
     Args:
         batch_size: Samples in one training step, over all devices together.
@@ -81,12 +85,14 @@ class TrajectoryData(LightningDataModule, ABC):
     @cached_property
     def spec(self) -> DataSpec:
         """The channels, grid and statistics of the training split."""
-        return DataSpec.of(self.splits.train, self.splits.spacing, self.splits.names)
+        splits = self.splits
+        return DataSpec.of(splits.train, splits.spacing, splits.names, splits.warm_up)
 
     @property
-    def space_axes(self) -> int:
-        """The number of axes besides time."""
-        return len(self.splits.spacing) - 1
+    def tags(self) -> set[str]:
+        """What recipes tell apart: `fields` have space axes, and `records` are cut into windows."""
+        fields, records = len(self.splits.spacing) > 1, self.splits.warm_up is not None
+        return {*["fields"] * fields, *["records"] * records}
 
     def prepare_data(self) -> None:
         """Load on one process first, so that the others find any cache filled."""
@@ -119,13 +125,17 @@ class TrajectoryData(LightningDataModule, ABC):
         )
 
     def val_dataloader(self) -> Loader:
-        return self._loader(self.splits.validation, max(self.batch_size, 64))
+        return self._in_order(self.splits.validation)
 
     def test_dataloader(self) -> Loader:
-        return self._loader(self.splits.test, max(self.batch_size, 64))
+        return self._in_order(self.splits.test)
+
+    def _in_order(self, data: Samples) -> Loader:
+        ranks = self.trainer.world_size if self.trainer else 1
+        return self._loader(data, ranks * max(1, min(64, 2**23 // data.values_per_sample)))
 
     def _loader(
-        self, data: Trajectories, size: int, seed: int | None = None, batches: int | None = None
+        self, data: Samples, size: int, seed: int | None = None, batches: int | None = None
     ) -> Loader:
         ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         return Loader(data, size, seed, batches, *ranks)

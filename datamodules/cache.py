@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from datamodules.readers import Arrays, write_arrays
+from datamodules.files.readers import Arrays
+from datamodules.files.writers import write_arrays
 
 FORMAT = 1
 
@@ -37,4 +38,5 @@ def _fingerprint(setting: object) -> bytes:
     """Combine a value with the source of the modules that define its class and its bases."""
     kinds = [kind for kind in type(setting).__mro__ if kind.__module__ not in ("builtins", "abc")]
     sources = [Path(inspect.getfile(kind)).read_bytes() for kind in kinds]
-    return b"".join([pickle.dumps(setting), *sources])
+    value = setting.fingerprint() if hasattr(setting, "fingerprint") else pickle.dumps(setting)
+    return b"".join([value, *sources])

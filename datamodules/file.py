@@ -1,31 +1,45 @@
-"""Data from a user's file."""
+"""Data from a user's files, and from arrays in memory."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from datamodules.base import Splits, TrajectoryData
-from datamodules.named import NamedArrays, NamesByRole, listed, stem
-from datamodules.readers import ArrayFile
-from lfno.data import INPUTS, Trajectories, channel_names
+from datamodules.files import finding
+from datamodules.files.readers import ArrayFile
+from datamodules.files.recording import NamesByRole, Reading, Recording, listed
+from datamodules.files.segments import Segment
+from datamodules.recorded import Parts, RecordedData, whole_samples
+from lfno.data import INPUTS
 from lfno.errors import InputError
 
-Names = str | list[str] | None
-_SPLIT_LABELS = (["train", "training"], ["val", "vali", "valid", "validation"], ["test", "testing"])
+Names = str | int | list[str | int] | None
+Range = tuple[int, int]
 
 
-class FileData(TrajectoryData):
-    """Named arrays in an `.npz` or `.mat` file. With no names, those of `lfno generate`.
+class FileData(RecordedData):
+    """Named arrays or columns in files. With no names, those of `lfno generate`.
 
     Args:
-        path: The file.
+        path: A file, a folder or a glob. Files named like `train` or `test` are those splits.
         inputs: Names of the forcing arrays. For ready-made splits give the stem `f`, or the
             pattern `f_*`, of `f_train`, `f_val` and `f_test`.
         outputs: Names of the response arrays.
         initial: Names of the arrays of initial states.
         parameters: Names of the arrays of constant parameters.
         spacing: The step in time and along each space axis: numbers, or coordinate arrays' names.
+        time: The column of times or timestamps, if it is not called `time`, `t` or the like.
+        resample: Interpolate a record with uneven times or missing values onto an even grid.
         axes: The arrays' axis order, such as `sample,x,time`. By default `sample,channel,time,...`.
+        validation_path: Files to validate on.
+        test_path: Files to test on.
+        pattern: Which of a folder's files to read.
+        join: Whether the files are consecutive pieces of one record.
         split_labels: What stands for `*` in the training, validation and test arrays' names.
+        train_range: The steps of a single record to fit and validate on, as [start, stop].
+        test_ranges: The steps to test on, by name. The first gives the headline errors.
     """
 
     def __init__(
@@ -37,47 +51,55 @@ class FileData(TrajectoryData):
         initial: Names = None,
         parameters: Names = None,
         spacing: float | str | list[float | str] | None = None,
-        axes: Names = None,
+        time: str | None = None,
+        resample: bool = False,
+        axes: str | list[str] | None = None,
+        validation_path: Path | None = None,
+        test_path: Path | None = None,
+        pattern: str | None = None,
+        join: bool = False,
         split_labels: tuple[str, str, str] | None = None,
+        train_range: Range | None = None,
+        test_ranges: dict[str, Range] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.path, self.spacing, self.axes, self.split_labels = (
-            Path(path),
-            spacing,
-            axes,
-            split_labels,
-        )
+        self.path, self.pattern, self.join = Path(path), pattern, join
+        self.held_out = {1: validation_path, 2: test_path}
+        self.reading, self.split_labels = Reading(spacing, axes, time, resample), split_labels
+        self.train_range, self.test_ranges = train_range, test_ranges or {}
         given = {
             "forcing": inputs,
             "initial": initial,
             "parameters": parameters,
             "response": outputs,
         }
-        self.names = {role: listed(names) for role, names in given.items() if names}
+        self.names = {role: list(map(str, listed(x))) for role, x in given.items() if listed(x)}
 
-    def load(self) -> Splits:
-        source = NamedArrays(self.path, self.spacing, self.axes)
-        names = self._names_in(source.file)
-
-        def read(names: NamesByRole) -> Trajectories:
-            tensors: dict[str, Any] = source.read(names)
-            return Trajectories(**tensors)
-
-        found = [self._ready_made(source.file, names, split) for split in range(3)]
-        train = read(found[0] or names)
-        validation, test = (read(split) if split and found[0] else None for split in found[1:])
-        if self.folds and validation and test:
-            raise InputError(f"{self.path} has ready-made splits, so `folds` would do nothing.")
-        if validation is None or test is None:
-            whole, (kept, validated, tested) = train, self.split(len(train), test=test is None)
-            train = whole[kept if validation is None else [*kept, *validated]]
-            validation, test = validation or whole[validated], test or whole[tested]
-        _check_alike(train, validation, test)
-        channels = {
-            role: _channel_names(names[role], x.shape[1]) for role, x in train.tensors().items()
-        }
-        return Splits(train, validation, test, source.spacing, channels)
+    def find_parts(self) -> tuple[Parts, dict[str, Segment]]:
+        wanted = self.names.get("response", ["response"])
+        files = finding.open_files(self.path, self.pattern, wanted)
+        splits = list(map(finding.split_of, files))
+        labelled = 0 in splits  # Files that are all called `test` are simply the data.
+        sources = [(split * labelled, file) for split, file in zip(splits, files, strict=True)]
+        if self.join:
+            sources = [(0, self._joined([file for _, file in sorted(sources, key=lambda x: x[0])]))]
+        for split, path in self.held_out.items():
+            apart = finding.open_files(Path(path), None, wanted) if path else []
+            taken = {Path(file.path).resolve() for file in apart}
+            sources = [x for x in sources if Path(x[1].path).resolve() not in taken]
+            sources += [(split, file) for file in apart]
+        parts: Parts = [[], [], []]
+        for split, file in sources:
+            names = self._names_in(file)
+            ready = finding.names_by_split(file, names, self.split_labels) or {split: names}
+            for own, spelled in ready.items():
+                recording = Recording(file, spelled, self.reading)
+                recording.names = names
+                parts[own] += whole_samples(recording)
+        if not parts[0]:
+            raise InputError(f"{self.path} has nothing to train on besides the held-out files.")
+        return self._in_ranges(parts)
 
     def _names_in(self, file: ArrayFile) -> NamesByRole:
         """Return the names given for each role, or else those that `lfno generate` writes."""
@@ -87,36 +109,79 @@ class FileData(TrajectoryData):
         if len(names) == 1:
             raise InputError(
                 f"Name the arrays with `--data.inputs` and `--data.outputs`. {file.path} has: "
-                f"{', '.join(file.arrays)}."
+                f"{file.listing}."
             )
         return names
 
-    def _ready_made(self, file: ArrayFile, names: NamesByRole, split: int) -> NamesByRole | None:
-        """Return the training (0), validation (1) or test (2) arrays' names, if it has them."""
-        labels = [self.split_labels[split]] if self.split_labels else _SPLIT_LABELS[split]
-
-        def spellings(name: str) -> list[str]:
-            patterns = [name] if "*" in name else [f"{name}_*", f"*_{name}", f"{name}*"]
-            return [pattern.replace("*", label) for label in labels for pattern in patterns]
-
-        first = names["response"][0]
-        if not self.split_labels and (file.find([first]) or not file.find(spellings(first))):
-            return None
-        return {
-            role: [file.find(spellings(name)) or spellings(name)[0] for name in names[role]]
-            for role in names
-        }
-
-
-def _channel_names(arrays: list[str], channels: int) -> list[str]:
-    stems = list(map(stem, arrays))
-    return stems if len(stems) == channels else channel_names("+".join(stems), channels)
-
-
-def _check_alike(*splits: Trajectories) -> None:
-    shapes = [{role: tuple(x.shape[1:]) for role, x in split.tensors().items()} for split in splits]
-    for name, shape in zip(("validation", "test"), shapes[1:], strict=True):
-        if shape != shapes[0]:
+    def _joined(self, files: list[ArrayFile]) -> ArrayFile:
+        names = self._names_in(files[0])
+        pieces = [Recording(file, names, self.reading) for file in files]
+        if any(
+            piece.samples > 1 or piece.values_per_step > sum(map(len, names.values()))
+            for piece in pieces
+        ):
             raise InputError(
-                f"A {name} sample is shaped {shape}, but a training sample {shapes[0]}."
+                "`join` is for files that each hold one record, in columns or vectors."
             )
+        read = [piece.read() for piece in pieces]
+        arrays = {
+            name: np.concatenate([x[role][0, channel].numpy() for x in read])
+            for role in ("forcing", "response")
+            for channel, name in enumerate(names.get(role, ()))
+        }
+        self.reading = Reading(pieces[0].spacing)
+        return ArrayFile(self.path, arrays)
+
+    def _in_ranges(self, parts: Parts) -> tuple[Parts, dict[str, Segment]]:
+        if not (self.train_range or self.test_ranges) or self.test_share == 1:
+            return parts, {}
+        if len(parts[0]) != 1 or not self.train_range:
+            raise InputError("Ranges need a single record, and a `train_range` among them.")
+        record, (first, last) = parts[0][0], self.train_range
+
+        def cut(name: str, steps: Range) -> Segment:
+            if not 0 <= steps[0] < steps[1] <= record.length:
+                raise InputError(
+                    f"The range {name} is {list(steps)}, but {self.path} has {record.length} steps."
+                )
+            if name != "train" and steps[0] < last and first < steps[1]:
+                raise InputError(f"The test range {name} overlaps the training range.")
+            return record._replace(start=steps[0], stop=steps[1])
+
+        tests = {name: cut(name, steps) for name, steps in self.test_ranges.items()}
+        headline = parts[2] or list(tests.values())[:1]
+        return [[cut("train", self.train_range)], parts[1], headline], tests if len(
+            tests
+        ) > 1 else {}
+
+
+class ArrayData(RecordedData):
+    """What `lfno.fit` was given in Python: arrays, or a data module whose splits it takes."""
+
+    source: tuple[Mapping[str, Any], Reading] | TrajectoryData | None = None
+
+    @property
+    def tags(self) -> set[str]:
+        return self.source.tags if isinstance(self.source, TrajectoryData) else super().tags
+
+    def load(self) -> Splits:
+        return self.source.splits if isinstance(self.source, TrajectoryData) else super().load()
+
+    def find_parts(self) -> tuple[Parts, dict[str, Segment]]:
+        if not isinstance(self.source, tuple):
+            raise InputError(
+                "This run was fitted on data in Python, which it does not keep. Name other data "
+                "with `--task`."
+            )
+        arrays, reading = self.source
+        # Records of unequal length come as a list, with an array for each.
+        ragged = isinstance(arrays["response"], list)
+        count = len(arrays["response"]) if ragged else 1
+        if ragged and any(len(values) != count for values in arrays.values()):
+            raise InputError(f"{' and '.join(arrays)} differ in their number of records.")
+        segments = []
+        for index in range(count):
+            own = {k: np.asarray(x[index])[None] if ragged else x for k, x in arrays.items()}
+            file = ArrayFile(f"record {index}" if ragged else "the data", own)
+            segments += whole_samples(Recording(file, {role: [role] for role in own}, reading))
+        return [segments, [], []], {}

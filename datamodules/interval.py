@@ -4,6 +4,7 @@ The nodes crowd at the ends, where boundary layers form, and the eigenvectors ma
 diagonal, so a stiff solver's Jacobian is as sparse as can be.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -58,11 +59,10 @@ class Circle:
         return np.cos(np.outer(x, self._wavenumbers) - self._phases + shift)
 
 
-def along_space(matrix: np.ndarray, fields: np.ndarray, axes: int) -> np.ndarray:
-    """Apply a matrix along each space axis of (variable, *space, ...)."""
-    for axis in range(1, 1 + axes):
+def along_space(matrices: Sequence[np.ndarray], fields: np.ndarray) -> np.ndarray:
+    """Apply one matrix along each space axis of (variable, *space, ...)."""
+    for axis, matrix in enumerate(matrices, start=1):
         before, after = fields.shape[:axis], fields.shape[axis + 1 :]
-        fields = (matrix @ fields.reshape(*before, fields.shape[axis], -1)).reshape(
-            *before, -1, *after
-        )
+        fields = matrix @ fields.reshape(*before, fields.shape[axis], -1)
+        fields = fields.reshape(*before, -1, *after)
     return fields

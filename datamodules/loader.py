@@ -1,11 +1,11 @@
-"""Batches cut straight from tensors in memory, with no per-sample collation."""
+"""Batches cut straight from the samples, with no per-sample collation."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lfno.data import Trajectories
+from lfno.data import Samples, Trajectories
 
 
 @dataclass
@@ -16,7 +16,7 @@ class Loader:
     sees the same batches. With no seed the samples come in order.
     """
 
-    data: Trajectories
+    data: Samples
     batch_size: int
     seed: int | None = None
     batches: int | None = None

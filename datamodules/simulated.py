@@ -10,8 +10,8 @@ from datamodules.base import Splits, TrajectoryData
 from datamodules.cache import cached
 from datamodules.equations.system import System
 from datamodules.fields import FieldForcing
-from datamodules.forcing import DecayingSine, Forcing
-from datamodules.readers import Arrays
+from datamodules.files.readers import Arrays
+from datamodules.forcing import Forcing
 from lfno.core.grid import check_at_least, check_spacing
 from lfno.data import ROLES, Trajectories
 from lfno.errors import InputError
@@ -24,8 +24,7 @@ class SimulatedData(TrajectoryData):
 
     Args:
         equation: The system to simulate.
-        forcing: The family that drives it. By default the LFNO paper's, or none for an
-            equation that starts from random states.
+        forcing: The family that drives it. By default the equation's own, if it has one.
         test_forcing: Another family for the test split. Validation keeps the training family.
         samples: Number of trajectories, before splitting.
         steps: Points in time.
@@ -59,11 +58,11 @@ class SimulatedData(TrajectoryData):
             raise InputError(
                 f"{type(equation).__name__} has no space axis, so it cannot take a forcing field."
             )
-        if test_forcing and not (forcing or equation.forced):
+        if test_forcing and not (forcing or equation.default_forcing()):
             raise InputError("`test_forcing` needs a `forcing` to train on.")
         self.equation, self.forcing, self.test_forcing = (
             equation,
-            forcing or (DecayingSine() if equation.forced else None),
+            forcing or equation.default_forcing(),
             test_forcing,
         )
         self.samples, self.steps, self.step = samples, steps, check_spacing(step, 1)[0]
@@ -77,8 +76,8 @@ class SimulatedData(TrajectoryData):
             )
 
     @property
-    def space_axes(self) -> int:
-        return len(self.equation.space_shape)
+    def tags(self) -> set[str]:
+        return {"fields"} if self.equation.space_shape else set()
 
     def simulate(self, *, test_family: bool = False) -> Arrays:
         """Return every sample: `forcing` and/or `initial`, `response` and `spacing`."""

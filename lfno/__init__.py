@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lfno.errors import DivergenceError, ExtrapolationWarning, InputError, LeftBallError, LfnoError
 
 if TYPE_CHECKING:
+    from lfno.cli.python import fit as fit
     from lfno.core.dispatch import plain_definitions as plain_definitions
     from lfno.core.pole_residue import PoleResidue as PoleResidue
     from lfno.core.spectral import SpectralConv as SpectralConv
@@ -41,6 +42,7 @@ _HOMES = {
     "SpectralConv": "core.spectral",
     "Surrogate": "inference.surrogate",
     "construct": "parabolic.construction",
+    "fit": "cli.python",
     "linearise": "inference.linearisation",
     "load": "inference.checkpoint",
     "plain_definitions": "core.dispatch",

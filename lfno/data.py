@@ -1,7 +1,9 @@
 """The data contract between data modules, training and a loaded surrogate."""
 
 import math
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,10 +14,35 @@ from lfno.errors import InputError
 
 INPUTS = ("forcing", "initial", "parameters")
 ROLES = (*INPUTS, "response")
+MAX_VALUES = 2**28  # In one sample, or one prediction.
+
+
+class Samples(ABC):
+    """Trajectories that may lie on disk. Indexing them gives `Trajectories`, in memory."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, samples: Any) -> "Trajectories": ...
+
+    @property
+    @abstractmethod
+    def values_per_sample(self) -> int:
+        """About how many numbers one sample has."""
+
+    def blocks(self, values: int = 2**18) -> Iterator["Trajectories"]:
+        """Yield runs of samples that hold about so many values each."""
+        count = max(1, values // self.values_per_sample)
+        return (self[start : start + count] for start in range(0, len(self), count))
+
+    def in_memory(self) -> "Trajectories":
+        """Return the samples, or an even spread of them if they would not fit."""
+        return self[:: -(-len(self) * self.values_per_sample // 2**25)]
 
 
 @dataclass
-class Trajectories:
+class Trajectories(Samples):
     """Samples of one system on one grid, in physical units. Every input is optional."""
 
     response: Tensor
@@ -30,6 +57,8 @@ class Trajectories:
     """(sample, time), true where the response counts in losses and metrics."""
     share: float = 1.0
     """What these samples weigh among the ranks' shards of one batch; 1 for an even split."""
+    known: int = 0
+    """Steps at the start whose response a model may read, to estimate its state."""
 
     def __len__(self) -> int:
         return len(self.response)
@@ -61,10 +90,12 @@ class Trajectories:
         }
         return replace(self, **changed)
 
-    def blocks(self, values: int = 2**18) -> Iterator["Trajectories"]:
-        """Yield runs of samples that hold about so many response values each."""
-        count = max(1, values // math.prod(self.response.shape[1:]))
-        return (self[start : start + count] for start in range(0, len(self), count))
+    @property
+    def values_per_sample(self) -> int:
+        return math.prod(self.response.shape[1:])
+
+    def in_memory(self) -> "Trajectories":
+        return self
 
     def masked(self, values: Tensor) -> Tensor:
         """Zero whatever the mask leaves out of a tensor shaped like the response."""
@@ -86,12 +117,13 @@ class Statistics:
     high: list[float]
 
     @classmethod
-    def of(cls, values: Tensor) -> "Statistics":
-        """Measure (sample, channel, ...). A constant channel's deviation is its size, or else 1."""
-        rows = values.transpose(0, 1).flatten(1).double()
-        mean, (low, high) = rows.mean(1), rows.aminmax(dim=1)
+    def of(cls, blocks: Sequence[Tensor]) -> "Statistics":
+        """Join the `_moments` of some blocks. A constant channel's deviation is its size, or 1."""
+        counts, means, variances, lows, highs = torch.stack(list(blocks), dim=1)
+        weights, low, high = counts / counts.sum(0), lows.amin(0), highs.amax(0)
+        mean = (weights * means).sum(0)
         centre = torch.where((low <= 0) & (high >= 0), 0, mean)
-        spread = (rows - centre[:, None]).square().mean(1).sqrt()
+        spread = (weights * (variances + (means - centre).square())).sum(0).sqrt()
         deviation = torch.where(low < high, spread, torch.where(mean != 0, mean.abs(), 1.0))
         return cls(centre.tolist(), deviation.tolist(), low.tolist(), high.tolist())
 
@@ -109,25 +141,31 @@ class DataSpec:
     """By role, for the roles that the data has."""
     names: dict[str, list[str]] = field(default_factory=dict)
     """By role, the names of the channels."""
+    warm_up: int | None = None
+    """If the data was windows of continuous records, the steps of each that did not count."""
 
     @classmethod
     def of(
         cls,
-        train: Trajectories,
+        train: Samples,
         spacing: tuple[float, ...],
         names: dict[str, list[str]] | None = None,
+        warm_up: int | None = None,
     ) -> "DataSpec":
         """Measure the training split."""
-        tensors = train.tensors(ROLES)
-        signals = train[:64].tensors(("forcing", "response")).values()
-        band = max(_band(signal, spacing[0]) for signal in signals)
-        if train.mask is not None:
-            tensors["response"] = train.response.movedim(2, 1)[train.mask]
-        statistics = {role: Statistics.of(tensor) for role, tensor in tensors.items()}
-        numbered = {role: channel_names(role, tensor.shape[1]) for role, tensor in tensors.items()}
-        return cls(
-            tuple(train.response.shape[2:]), spacing, band, statistics, numbered | (names or {})
-        )
+        first = train[: max(1, min(64, 2**24 // train.values_per_sample))]
+        band = max(_band(x, spacing[0]) for x in first.tensors(("forcing", "response")).values())
+        moments = defaultdict(list)
+        for block in train.blocks(2**22):
+            for role, values in block.tensors(ROLES).items():
+                counted = block.mask is not None and role == "response"
+                moments[role].append(
+                    _moments(values.movedim(2, 1)[block.mask] if counted else values)
+                )
+        statistics = {role: Statistics.of(blocks) for role, blocks in moments.items()}
+        numbered = {role: channel_names(role, len(x.low)) for role, x in statistics.items()}
+        shape = tuple(first.response.shape[2:])
+        return cls(shape, spacing, band, statistics, numbered | (names or {}), warm_up)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "DataSpec":
@@ -157,6 +195,13 @@ def check_finite(name: str, values: Tensor) -> None:
         raise InputError(
             f"`{name}` holds {values[index].item()} at index {index}; every value must be finite."
         )
+
+
+def _moments(values: Tensor) -> Tensor:
+    """Return the count, mean, variance, least and most by channel of (sample, channel, ...)."""
+    rows = values.transpose(0, 1).flatten(1).double()
+    variance, mean = torch.var_mean(rows, 1, correction=0)
+    return torch.stack([torch.full_like(mean, rows.shape[1]), mean, variance, *rows.aminmax(dim=1)])
 
 
 def _band(signal: Tensor, step: float) -> float:

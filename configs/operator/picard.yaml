@@ -11,6 +11,12 @@ when:
       accelerator: cpu
       max_epochs: 10
       gradient_clip_val: null
+  tuned records:
+    model:
+      class_path: lfno.training.RecordPicardModule
+    data:
+      init_args: {overlap: 1, batch_size: 256}
+    trainer: {max_epochs: 30}
   tuned fields:
     operator:
       class_path: lfno.FieldPicard

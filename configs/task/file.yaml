@@ -1,3 +1,3 @@
-# Named arrays in your own file: give --data.path, --data.inputs, --data.outputs and --data.spacing.
+# Your own files: give --data.path, --data.inputs, --data.outputs and --data.spacing.
 data:
   class_path: datamodules.FileData

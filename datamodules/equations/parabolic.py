@@ -29,7 +29,6 @@ class Parabolic(PDE):
     """
 
     variables = ("u",)
-    forced = False
     nonnegative: ClassVar[bool] = False
 
     diffusion: float = 0.005
@@ -53,6 +52,9 @@ class Parabolic(PDE):
     @property
     def space_shape(self) -> tuple[int, ...]:
         return (self.points,) * self.dimensions
+
+    def default_forcing(self) -> None:
+        return None
 
     def start(self, rng: np.random.Generator, samples: int) -> Start:
         field = random_states(rng, samples, self, self.modes, nonnegative=self.nonnegative)

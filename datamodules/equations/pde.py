@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -70,7 +71,7 @@ class PDE(System):
         self, forcing: Forcing | None, samples: int, times: np.ndarray, rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
         axes, start = len(self.space_shape), self.start(rng, samples)
-        interval = self.interval()
+        interval = self.side
         side = np.linspace(0, self.length, self.points, endpoint=self.boundary != "periodic")
         inner, outer = (np.meshgrid(*[x] * axes, indexing="ij") for x in (interval.nodes, side))
         field = (
@@ -82,24 +83,20 @@ class PDE(System):
         )
         shapes = np.moveaxis(field.shapes(inner, self.length), 0, -1)
         signal = field.draw(rng, (samples, shapes.shape[-1]), times[-1])
-        linear = self.linear(np.sum(np.meshgrid(*[interval.eigenvalues] * axes), axis=0)[..., None])
         held, columns = self._held(start, inner), [x[..., None] for x in inner]
 
         def rate(t: float, modes: np.ndarray) -> np.ndarray:
-            state = held + along_space(interval.from_modes, modes, axes)
-            source = self.source(t, columns, state, shapes @ signal(np.array([t]))[..., 0].T)
-            rates = along_space(interval.to_modes, np.asarray(source), axes)
-            for (variable, other), factor in linear.items():
-                rates[variable] += factor * modes[other]
-            return rates
+            return self.rates(t, columns, held, modes, shapes @ signal(np.array([t]))[..., 0].T)
 
         free = np.broadcast_to(start(inner) - held, (len(self.variables), *inner[0].shape, samples))
-        first = along_space(interval.to_modes, free, axes)
+        first = along_space([interval.to_modes] * axes, free)
         stiff: dict[str, Any] = (
-            {"method": "BDF", "jac": _sparse(linear, first.shape)} if self.stiff else {}
+            {"method": "BDF", "jac": _sparse(self._linear, first.shape)} if self.stiff else {}
         )
         modes = solve(rate, first, times, tolerance=self.tolerance, **stiff)
-        states = self._held(start, outer)[..., None] + along_space(interval.at(side), modes, axes)
+        states = self._held(start, outer)[..., None] + along_space(
+            [interval.at(side)] * axes, modes
+        )
         response = np.moveaxis(states, (-2, -1), (0, 2))
         arrays = {"response": response, "spacing": np.array([times[1], *[side[1]] * axes])}
         if forcing:
@@ -107,8 +104,30 @@ class PDE(System):
             arrays["forcing"] = np.tensordot(signal(times), on_grid, (1, 0))[:, None]
         return arrays | ({"initial": response[:, :, 0]} if start(outer).shape[-1] > 1 else {})
 
-    def interval(self) -> Interval | Circle:
-        """Return the discretisation of a side."""
+    def rates(
+        self, t: float, x: Coordinates, held: np.ndarray, modes: np.ndarray, forcing: np.ndarray
+    ) -> np.ndarray:
+        """Return the rates of the coefficients, whose field is the state less its `held` part."""
+        state = held + along_space([self.side.from_modes] * len(x), modes)
+        source = np.asarray(self.source(t, x, state, forcing))
+        rates = along_space([self.side.to_modes] * len(x), source)
+        for (variable, other), factor in self._linear.items():
+            rates[variable] += factor * modes[other]
+        return rates
+
+    @cached_property
+    def laplacian(self) -> np.ndarray:
+        """The Laplacian's eigenvalues, as (*space, 1)."""
+        eigenvalues = [self.side.eigenvalues] * len(self.space_shape)
+        return np.sum(np.meshgrid(*eigenvalues), axis=0)[..., None]
+
+    @cached_property
+    def _linear(self) -> Linear:
+        return self.linear(self.laplacian)
+
+    @cached_property
+    def side(self) -> Interval | Circle:
+        """The discretisation of a side."""
         if self.boundary == "periodic":
             return Circle(self.length, self.nodes)
         # Waves would have to resolve the collocation's highest, unphysical, frequencies.

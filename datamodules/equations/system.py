@@ -1,11 +1,13 @@
 """What `SimulatedData` needs of an equation."""
 
+import pickle
 from abc import ABC, abstractmethod
+from dataclasses import fields, is_dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from datamodules.forcing import Forcing
+from datamodules.forcing import DecayingSine, Forcing
 
 
 class System(ABC):
@@ -13,13 +15,20 @@ class System(ABC):
 
     variables: ClassVar[tuple[str, ...]]
     """The names of the variables. The first is the default output."""
-    forced: ClassVar[bool] = True
-    """Whether the system is driven even when no forcing family is named."""
 
     @property
     def space_shape(self) -> tuple[int, ...]:
         """The output points along each space axis."""
         return ()
+
+    def default_forcing(self) -> Forcing | None:
+        """Return what drives the system when no family is named."""
+        return DecayingSine()
+
+    def fingerprint(self) -> bytes:
+        """Return bytes that differ between systems of one class."""
+        own = {x.name: getattr(self, x.name) for x in fields(self)} if is_dataclass(self) else self
+        return pickle.dumps(own)
 
     @abstractmethod
     def simulate(

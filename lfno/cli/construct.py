@@ -48,7 +48,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     with warnings.catch_warnings(record=True) as notes:
         surrogate = parabolic.construct(**options)
     seconds = time.monotonic() - started
-    config = presets.merged({"recipe": "tuned"}, fields=True)
+    config = presets.merged({"recipe": "tuned"}, ["fields"])
     config["model"]["init_args"] = {"lr": 1e-4}
     config["trainer"]["max_epochs"] = 2
     config["seed_everything"] = 0

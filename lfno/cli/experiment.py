@@ -20,7 +20,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
 
-from datamodules import TrajectoryData
+from datamodules import ArrayData, TrajectoryData
 from lfno.cli import presets
 from lfno.cli.messages import gist
 from lfno.errors import InputError, LfnoError
@@ -50,8 +50,14 @@ class Experiment(LightningCLI):
     datamodule: TrajectoryData
 
     def __init__(
-        self, command: str, chosen: dict[str, str], arguments: list[str], stored: Run | None = None
+        self,
+        command: str,
+        chosen: dict[str, str],
+        arguments: list[str],
+        stored: Run | None = None,
+        source: Any = None,
     ) -> None:
+        self.source = source
         self.chosen, self.arguments, self.stored = chosen, arguments, stored
         for package in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(package).setLevel(logging.WARNING)
@@ -116,7 +122,11 @@ class Experiment(LightningCLI):
                 first["operator"]["class_path"]
             ):
                 chosen["operator"] = self.config.operator.class_path
-            final = presets.merged(chosen, fields=self.datamodule.space_axes > 0)
+            final = presets.merged(chosen, self.datamodule.tags)
+            if "task" not in chosen:  # Then the recipe is for the user's own kind of data.
+                first["data"]["class_path"] = final["data"]["class_path"] = (
+                    self.config.data.class_path
+                )
         if final != first or silent != self.arguments:
             self._parse(final, self.arguments)
 
@@ -132,6 +142,8 @@ class Experiment(LightningCLI):
             ) from error
         if self.config.data != previous:
             self.datamodule = self._build("data")
+            if isinstance(self.datamodule, ArrayData):
+                self.datamodule.source = self.source
 
     def _set_seed(self) -> None:
         with lightning_refusals():
@@ -170,8 +182,10 @@ class Experiment(LightningCLI):
     def as_dict(self) -> dict[str, Any]:
         """Return the config as plain values, with the data's path made absolute."""
         config = json.loads(self.parser.dump(self.config, format="json", skip_unset=False))
-        if path := (options := config["data"].get("init_args", {})).get("path"):
-            options["path"] = str(Path(path).absolute())
+        options = config["data"].get("init_args", {})
+        for name in ("path", "validation_path", "test_path"):
+            if options.get(name):
+                options[name] = str(Path(options[name]).absolute())
         return config
 
 

@@ -32,11 +32,18 @@ from lfno.training.tracking import wandb_logger
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Train, then test the best checkpoint."""
     keep_freed_memory()
+    fit_run(chosen, arguments)
+
+
+def fit_run(
+    chosen: dict[str, str], arguments: list[str], source: Any = None
+) -> tuple[Run, Surrogate]:
+    """Return the finished run and its best surrogate. `source` is what `ArrayData` holds."""
     _show_log()
     given, _ = presets.take_option(arguments, "ckpt_path")
     beside = Run(Path(given).parent) if given else None
     experiment = Experiment(
-        "fit", chosen, arguments, beside if beside and beside.config.is_file() else None
+        "fit", chosen, arguments, beside if beside and beside.config.is_file() else None, source
     )
     if experiment.datamodule.test_share == 1:
         raise InputError("`--data.test_share 1` leaves nothing to train on; it is for `lfno test`.")
@@ -65,6 +72,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger):
                 logger.experiment.finish(exit_code=status)
+    return run, model.surrogate
 
 
 def _show_log() -> None:
@@ -76,6 +84,8 @@ def _show_log() -> None:
 def _starting_point(experiment: Experiment) -> Blueprint | Surrogate:
     """Return what to train, having checked that it suits the data."""
     blueprint, spec = experiment.blueprint(), experiment.datamodule.spec
+    if (response := spec.statistics["response"]).low == response.high:
+        raise InputError("The training response never changes, so there is nothing to learn.")
     if (path := experiment.config.ckpt_path) is None:
         with torch.random.fork_rng(devices=[]):
             blueprint.build(spec)

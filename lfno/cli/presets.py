@@ -1,9 +1,10 @@
 """The shipped YAML files that `--task`, `--operator` and `--recipe` select.
 
 Each is a Lightning config. Its `when` entry may hold further configs, each under the tags that
-switch it on: the chosen names, and `fields` for data with space axes.
+switch it on: the chosen names, and the data's own, `fields` and `records`.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -69,11 +70,11 @@ def take_choices(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
     return chosen, arguments
 
 
-def merged(chosen: dict[str, str], *, fields: bool = False) -> dict[str, Any]:
+def merged(chosen: dict[str, str], data_tags: Iterable[str] = ()) -> dict[str, Any]:
     """Return the chosen configs as one. The task overrides the operator, and that the recipe."""
     from omegaconf import OmegaConf
 
-    tags = {*chosen.values(), *["fields"] * fields}
+    tags = {*chosen.values(), *data_tags}
     layers: list[Any] = [{"labels": chosen, "data": {"class_path": "datamodules.SimulatedData"}}]
     for kind in filter(chosen.__contains__, KINDS):
         if chosen[kind] not in available(kind):

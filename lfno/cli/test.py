@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import torch
 from lightning.pytorch import Trainer
 
 from datamodules import SimulatedData, TrajectoryData
@@ -63,13 +64,19 @@ def score(
     """Return the test metrics, and the predictions behind them."""
     results = trainer.test(model, datamodule=data, verbose=False)  # Empty if no batch is tested.
     evaluation = Evaluation.of(model.surrogate, data.splits.test, data.splits.spacing)
-    return dict(results[0]) if results else {}, evaluation
+    scores = dict(results[0]) if results else {}
+    for name, samples in data.splits.more_tests.items():
+        errors = model.test_errors.clone(prefix=f"test/{name}/").cpu()
+        other = Evaluation.of(model.surrogate, samples, data.splits.spacing)
+        values = errors(*map(torch.from_numpy, (other.prediction, other.truth, other.counted)))
+        scores |= {key: float(value) for key, value in values.items()}
+    return scores, evaluation
 
 
 def print_scores(scores: dict[str, float], evaluation: Evaluation) -> None:
     """Print the metrics, and name the test samples that cannot be trusted."""
     for name, value in sorted(scores.items(), key=lambda item: item[0] != "test/rel_l2"):
-        print(f"{name:20}{value:.4g}")
+        print(f"{name:19} {value:.4g}")
     print(f"{'test samples':20}{len(evaluation.errors)}")
     if not evaluation.in_range.all():
         print(f"lfno: warning: {describe_out_of_range(evaluation.in_range)}", file=sys.stderr)

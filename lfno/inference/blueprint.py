@@ -24,14 +24,13 @@ class Blueprint:
         """Return a copy with some options replaced."""
         return Blueprint(self.kind, **self.options | options)
 
-    @property
-    def takes_initial(self) -> bool:
-        """Whether the operator takes the initial state apart, and not as input channels."""
-        return "initial" in inspect.signature(self.kind.forward).parameters
+    def takes(self, name: str) -> bool:
+        """Whether the operator's `forward` has an argument, such as `initial` or `measured`."""
+        return name in inspect.signature(self.kind.forward).parameters
 
     def build(self, spec: DataSpec) -> nn.Module:
         """Construct the operator for this data."""
-        apart = spec.channels("initial") if self.takes_initial else 0
+        apart = spec.channels("initial") if self.takes("initial") else 0
         named = inspect.signature(self.kind).parameters
         facts = {"initial_channels": apart, "extent": spec.extent, "band": spec.band, "spec": spec}
         facts = {name: fact for name, fact in facts.items() if name in named}

@@ -42,6 +42,7 @@ class OperatingPoint:
             rest = torch.zeros(1, operator.in_channels, self.spec.shape[0], dtype=torch.float64)
             initial = rest.new_zeros(1, self.spec.channels("initial"))
             settled = operator.advance(rest, self.spec.spacing, initial=initial)[1].state[0]
+            settled = settled[: self.size]  # Of an ensemble, the first member's.
         self.inputs = rest[0, :, 0]
         found = (
             self.equilibrium(self.inputs, guess) for guess in (settled, torch.zeros_like(settled))

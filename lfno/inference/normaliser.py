@@ -36,7 +36,11 @@ class Normaliser(nn.Module):
         """Return, for each sample, whether it stays within the range seen in training."""
         _, deviation, low, high = self._like(values)
         margin = _MARGIN * (high - low) + 1e-6 * deviation
-        return ((values >= low - margin) & (values <= high + margin)).flatten(1).all(1)
+        if not values.numel():
+            return values.new_ones(len(values), dtype=torch.bool)
+        rows = values.reshape(*values.shape[:2], -1)
+        low, high = (low - margin).flatten(), (high + margin).flatten()
+        return ((rows.amin(2) >= low) & (rows.amax(2) <= high)).all(1)
 
     def _like(self, values: Tensor) -> tuple[Tensor, ...]:
         key = values.dtype, values.device, values.ndim

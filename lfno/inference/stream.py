@@ -17,6 +17,7 @@ class Stream:
     """Carries the state from one piece of a record to the next. `Surrogate.stream` makes one.
 
     The pieces may have any lengths, and together give what one call on the whole record gives.
+    With `sinc` interpolation the response lags nine samples behind, and `finish` gives the rest.
     """
 
     def __init__(
@@ -48,11 +49,25 @@ class Stream:
                     f"This stream has {len(self.in_range)} samples, but the piece has "
                     f"{len(signal)}."
                 )
-            response, carry = operator.advance(signal, spacing, carry=self._carry, **apart)  # type: ignore[operator]
+            response, carry = operator.advance(
+                signal, spacing, carry=self._carry, last=False, **apart
+            )  # type: ignore[operator]
             response = surrogate.decode(response, given)
             in_range = surrogate.vet(given, response, spacing, warn=True)
+        self._steps = spacing
         self._carry, self.in_range = (
             carry,
             in_range if self.in_range is None else in_range & self.in_range,
         )
         return response.cpu().numpy()
+
+    def finish(self) -> np.ndarray:
+        """Return what remains of the response once the record has ended."""
+        if self._carry is None:
+            raise InputError("This stream has had no piece yet.")
+        with torch.inference_mode():
+            nothing = self._carry.inputs[:, :, :0]
+            response, self._carry = self._surrogate.operator.advance(
+                nothing, self._steps, carry=self._carry
+            )  # type: ignore[operator]
+            return self._surrogate.units["response"].decode(response).numpy()

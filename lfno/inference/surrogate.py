@@ -1,6 +1,8 @@
 """An operator together with the units and the grid that it was trained on."""
 
+import math
 import warnings
+from functools import partial
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -9,9 +11,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lfno.core.grid import Spacing, check_spacing
-from lfno.data import INPUTS, DataSpec, Trajectories, check_finite
+from lfno.data import INPUTS, MAX_VALUES, DataSpec, Trajectories, check_finite
 from lfno.errors import DivergenceError, ExtrapolationWarning, InputError, LeftBallError
 from lfno.inference.blueprint import Blueprint
+from lfno.inference.long_records import in_windows
 from lfno.inference.normaliser import Normaliser
 from lfno.inference.stream import Stream
 
@@ -27,7 +30,10 @@ class Surrogate(nn.Module):
 
     def __init__(self, blueprint: Blueprint, spec: DataSpec) -> None:
         super().__init__()
-        self.blueprint, self.spec, self.takes_initial = blueprint, spec, blueprint.takes_initial
+        self.blueprint, self.spec = blueprint, spec
+        self.takes_initial, self.takes_measured = map(blueprint.takes, ("initial", "measured"))
+        self.metrics: dict[str, Any] = {}
+        """The run's results, if `lfno.fit` returned this."""
         self.operator = blueprint.build(spec)
         self.units = {role: Normaliser(values) for role, values in spec.statistics.items()}
 
@@ -37,6 +43,7 @@ class Surrogate(nn.Module):
         *,
         initial: Tensor | None = None,
         parameters: Tensor | None = None,
+        measured: Tensor | None = None,
         steps: int | None = None,
         spacing: Spacing | None = None,
         **options: Any,
@@ -45,13 +52,31 @@ class Surrogate(nn.Module):
         given = _present(forcing, initial, parameters)
         grid, spacing = self.grid_for(given, steps, spacing)
         signal, apart = self.encode(given, grid)
-        response = self.operator(signal, spacing=spacing, **apart, **options)
-        return self.decode(response, given)
+        if measured is not None and self.takes_measured:
+            apart["measured"] = self.units["response"].encode(measured)
+        respond = partial(self.operator, spacing=spacing, **apart, **options)
+        windows = None if apart else self._windows(grid[0], spacing[0])
+        return self.decode(
+            in_windows(respond, signal, *windows) if windows else respond(signal), given
+        )
+
+    def _windows(self, steps: int, step: float) -> tuple[int, int] | None:
+        """Return the window and its warm-up, in steps, if a record has to be cut."""
+        spec, operator = self.spec, self.operator
+        if hasattr(operator, "memory"):
+            warm_up = math.ceil(operator.memory() / step) if steps > _BLOCK else steps  # type: ignore[operator]
+            return (window, warm_up) if (window := max(_BLOCK // 2, 3 * warm_up)) < steps else None
+        if spec.warm_up is None or getattr(operator, "any_duration", False):
+            return None
+        window = math.ceil(spec.extent[0] / step - 1e-6)
+        warm_up = min(math.ceil(spec.warm_up * spec.spacing[0] / step), window // 2)
+        return (window, warm_up) if window != steps else None
 
     def respond(
         self, batch: Trajectories, spacing: Spacing | None = None, **options: Any
     ) -> Tensor:
         """Return the response to a batch's inputs."""
+        options |= {"measured": batch.response[:, :, : batch.known]} if batch.known else {}
         return self(
             **batch.tensors(INPUTS), steps=batch.response.shape[2], spacing=spacing, **options
         )
@@ -98,6 +123,7 @@ class Surrogate(nn.Module):
         *,
         initial: ArrayLike | None = None,
         parameters: ArrayLike | None = None,
+        measured: ArrayLike | None = None,
         steps: int | None = None,
         spacing: Spacing | None = None,
         return_in_range: bool = False,
@@ -106,21 +132,27 @@ class Surrogate(nn.Module):
         """Return the response as an array.
 
         `spacing` defaults to the training grid's, and `steps`, where there is no forcing, to its
-        length. Samples that leave the range seen in training raise an `ExtrapolationWarning`, or
+        length. From the first few `measured` responses, `picard` estimates its initial state.
+        Samples that leave the range seen in training raise an `ExtrapolationWarning`, or
         with `return_in_range` are marked false in a second array.
         """
         given = self.as_tensors(forcing, initial, parameters)
         grid, spacing = self.grid_for(given, steps, spacing)
-        count = max(1, _BLOCK // int(np.prod(grid)))
+        count, batch = max(1, _BLOCK // math.prod(grid)), len(next(iter(given.values())))
+        if (size := batch * self.spec.channels("response") * math.prod(grid)) > MAX_VALUES:
+            raise InputError(f"This response has {size:,} values, and the limit is {MAX_VALUES:,}.")
+        inputs = given | (
+            {} if measured is None else {"measured": self._checked(measured, batch, grid)}
+        )
         with torch.inference_mode():
-            blocks = zip(*(values.split(count) for values in given.values()), strict=True)
+            blocks = zip(*(values.split(count) for values in inputs.values()), strict=True)
             responses = [
                 self(
-                    **dict(zip(given, block, strict=True)), steps=steps, spacing=spacing, **options
+                    **dict(zip(inputs, block, strict=True)), steps=steps, spacing=spacing, **options
                 )
                 for block in blocks
             ]
-            response = torch.cat(responses)
+            response = torch.cat(responses) if len(responses) > 1 else responses[0]
             in_range = self.vet(given, response, spacing, warn=not return_in_range)
         return (response.cpu().numpy(), in_range) if return_in_range else response.cpu().numpy()
 
@@ -136,18 +168,33 @@ class Surrogate(nn.Module):
 
     def as_tensors(self, *inputs: ArrayLike | None) -> dict[str, Tensor]:
         """Turn the forcing, initial state and parameters into finite tensors on this device."""
-        device = next(self.operator.parameters()).device
-        given = {}
-        for role, values in _present(*inputs).items():
-            array = (
-                values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+        return {role: self._as_tensor(role, values) for role, values in _present(*inputs).items()}
+
+    def _as_tensor(self, name: str, values: Any) -> Tensor:
+        array = values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"`{name}` must hold real numbers, got {array.dtype}.")
+        dtype = np.float32 if array.dtype == np.float32 else np.float64
+        tensor = torch.from_numpy(np.require(array, dtype, ["C", "W"]))
+        check_finite(name, tensor)
+        return tensor.to(next(self.operator.parameters()).device)
+
+    def _checked(self, measured: ArrayLike, batch: int, grid: tuple[int, ...]) -> Tensor:
+        values, channels = self._as_tensor("measured", measured), self.spec.channels("response")
+        if not self.takes_measured:
+            raise InputError(
+                f"{self.blueprint.kind.__name__} has no state to estimate from `measured`."
             )
-            if array.dtype.kind not in "biuf":
-                raise InputError(f"`{role}` must hold real numbers, got {array.dtype}.")
-            dtype = np.float32 if array.dtype == np.float32 else np.float64
-            given[role] = torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(device)
-            check_finite(role, given[role])
-        return given
+        if (
+            values.ndim != 3
+            or values.shape[:2] != (batch, channels)
+            or not 0 < values.shape[2] <= grid[0]
+        ):
+            raise InputError(
+                f"`measured` must be shaped ({batch}, {channels}, up to {grid[0]}), got "
+                f"{tuple(values.shape)}."
+            )
+        return values
 
     def in_range(self, tensors: dict[str, Tensor]) -> np.ndarray:
         """Return which samples stay, in every role given, within the range seen in training."""
@@ -211,7 +258,7 @@ class Surrogate(nn.Module):
                 f"`initial` and `forcing` differ in space: {tuple(given['initial'].shape[2:])} and "
                 f"{grid[1:]}."
             )
-        first_fixed = int(getattr(self.operator, "any_duration", False))
+        first_fixed = int(getattr(self.operator, "any_duration", False) or spec.warm_up is not None)
         for axis in range(first_fixed, len(grid)):
             asked, trained = grid[axis] * spacing[axis], spec.extent[axis]
             if abs(asked - trained) > 1.001 * max(spacing[axis], spec.spacing[axis]):

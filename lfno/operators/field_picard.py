@@ -228,7 +228,9 @@ class FieldPicard(nn.Module):
             if sloped
         ]
         offset = basis.interpolate(held, 1).unsqueeze(-2)
-        mesh = np.meshgrid(*(x.nodes * (2 / x.length) - 1 for x in self.lines), indexing="ij")
+        mesh = np.meshgrid(
+            *(np.interp(x.nodes, [0, x.length], [-1, 1]) for x in self.lines), indexing="ij"
+        )
         positions = [torch.tensor(x).flatten().to(offset) for x in mesh]
 
         def nonlinearity(free: Tensor, inputs: Tensor | None) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_position
 from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
 from lfno.core.pole_residue import PoleResidue
-from lfno.core.poles import Part
+from lfno.core.poles import Part, PoleBank
 
 
 class LNO(nn.Module):
@@ -57,3 +57,9 @@ class LNO(nn.Module):
         for index, layer in enumerate(self.layers):
             state = layer(self.activate(state) if index else state, spacing, part)
         return self.project(state)
+
+    def memory(self) -> float:
+        """Return the time in which an input's effect falls below float32's rounding."""
+        banks = (module for module in self.modules() if isinstance(module, PoleBank))
+        lives = [float(-1 / bank.poles_and_residues()[0].detach().real.max()) for bank in banks]
+        return 16 * max(lives) + 2 * sum(lives)

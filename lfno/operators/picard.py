@@ -1,26 +1,32 @@
 """The weight-tied Picard operator for systems with no space axis."""
 
 import math
-from typing import NamedTuple, get_args
+from collections.abc import Iterable
+from typing import Any, NamedTuple, cast, get_args
 
 import torch
 from torch import Tensor, nn
 
 from lfno.core import fixed_point
+from lfno.core.estimation import estimate_start
 from lfno.core.grid import Spacing, check_at_least, check_signal, time_step
-from lfno.core.interpolation import HISTORY, Interpolation, stage_inputs
+from lfno.core.interpolation import HISTORY, LOOK_AHEAD, Interpolation, stage_inputs
 from lfno.core.state_space import StateSpace
 from lfno.errors import InputError
 
 MAX_SUBSTEPS = 1024
 _PIECE = 2**15  # Steps marched at a time, which bounds the working memory on long records.
+_PRIOR = 2**12  # Steps of a record that show which states are likely.
 
 
 class Carry(NamedTuple):
-    """Where a record stopped: the state at its last sample, and its last inputs."""
+    """Where a record stopped: each member's state, and the last inputs."""
 
     state: Tensor
+    """(batch, member × state)"""
     inputs: Tensor
+    waiting: int
+    """How many of those inputs lie ahead of the state."""
 
 
 class Picard(nn.Module):
@@ -40,6 +46,8 @@ class Picard(nn.Module):
             unseen forcing. `lfno fit` chooses unless given; a bare module is general.
         interpolation: The input between samples. `lfno fit` chooses unless given; else `cubic`.
         max_step: Longer steps are split. `lfno fit` sets it to the longest step that it validated.
+        members: Models of this size whose median is the output. `lfno fit` takes several for scarce
+            measured data, unless given.
     """
 
     any_duration = True
@@ -58,6 +66,7 @@ class Picard(nn.Module):
         general: bool | None = None,
         interpolation: Interpolation | None = None,
         max_step: float | None = None,
+        members: int | None = None,
         initial_channels: int = 0,
         extent: Spacing | None = None,
         band: float | None = None,
@@ -65,11 +74,11 @@ class Picard(nn.Module):
         super().__init__()
         size, self.units = 4 if states is None else states, tuple(units or (4, 4, 4))
         self.interpolation, self.max_step = interpolation or "cubic", max_step or math.inf
-        check_at_least(1, states=size)
+        check_at_least(1, states=size, members=1 if members is None else members)
         check_at_least(0, units=min(self.units))
         if self.interpolation not in get_args(Interpolation) or self.max_step < 0:
             raise InputError(
-                "`interpolation` must be cubic, linear or hold, and `max_step` positive."
+                "`interpolation` must be cubic, linear, hold or sinc, and `max_step` positive."
             )
         if extent and len(extent) > 1:
             raise InputError("lfno.Picard takes no space axis. For fields use lfno.FieldPicard.")
@@ -96,6 +105,20 @@ class Picard(nn.Module):
             "kinds", torch.arange(3).repeat_interleave(torch.tensor(self.units)), persistent=False
         )
         self.register_buffer("reach", torch.full((count,), 1e3, dtype=torch.float64))
+        shape: dict[str, Any] = {"states": size, "units": self.units, "general": general}
+        facts: dict[str, Any] = {
+            "initial_channels": initial_channels,
+            "extent": extent,
+            "band": band,
+        }
+        self.peers = nn.ModuleList(
+            Picard(in_channels, out_channels, **shape, **facts) for _ in range((members or 1) - 1)
+        )
+
+    @property
+    def members(self) -> list["Picard"]:
+        """This model, then the others of its ensemble."""
+        return [self, *cast(Iterable[Picard], self.peers)]
 
     def forward(
         self,
@@ -103,15 +126,28 @@ class Picard(nn.Module):
         spacing: Spacing | None = None,
         *,
         initial: Tensor | None = None,
+        measured: Tensor | None = None,
         iterations: int | None = None,
     ) -> Tensor:
-        """Predict the response: the fixed point, or that many Picard `iterations` on any device."""
-        if iterations is None:
-            responses, carry = [], None
-            for piece in signal.split(_PIECE, dim=-1):
-                response, carry = self.advance(piece, spacing, initial=initial, carry=carry)
-                responses.append(response)
-            return torch.cat(responses, dim=2)
+        """Predict the response: the fixed point, or that many Picard `iterations` on any device.
+
+        The first few `measured` outputs, if given, decide the initial state.
+        """
+        if iterations is not None:
+            responses = [x._iterated(signal, spacing, initial, iterations) for x in self.members]
+            return _median(responses)
+        pieces, responses, carry = signal.split(_PIECE, dim=-1), [], None
+        for index, piece in enumerate(pieces, start=1):
+            given = {"initial": initial, "measured": measured}
+            response, carry = self.advance(
+                piece, spacing, **given, carry=carry, last=index == len(pieces)
+            )
+            responses.append(response)
+        return torch.cat(responses, dim=2) if len(responses) > 1 else responses[0]
+
+    def _iterated(
+        self, signal: Tensor, spacing: Spacing | None, initial: Tensor | None, iterations: int
+    ) -> Tensor:
         check_signal(signal, self.in_channels, 1)
         model, inputs = self.state_space(), signal.to(self.dynamics.dtype).mT
         with torch.autocast(signal.device.type, enabled=False):
@@ -127,26 +163,51 @@ class Picard(nn.Module):
         spacing: Spacing | None = None,
         *,
         initial: Tensor | None = None,
+        measured: Tensor | None = None,
         carry: Carry | None = None,
+        last: bool = True,
     ) -> tuple[Tensor, Carry]:
-        """March through one piece of a record, and return the `carry` for the next."""
-        check_signal(signal, self.in_channels, 1)
-        step = time_step(signal, spacing, self.duration)
-        substeps = self.substeps(step)
-        model, inputs = self.state_space(on_cpu=True), signal.cpu().double()
-        if carry is None:
-            start, known = self.with_constant(initial, len(signal)) @ self.start.cpu().double().T, 0
-        else:
-            start, known = carry.state, carry.inputs.shape[2]
+        """March through one piece of a record, and return the `carry` for the next.
+
+        Unless it is the `last`, the response stops short by the interpolation's look-ahead.
+        """
+        inputs = signal.cpu().double()
+        if carry is not None:
             inputs = torch.cat([carry.inputs, inputs], dim=2)
-        drive = stage_inputs(inputs, self.interpolation, substeps)[
-            :, max(known - 1, 0) * substeps :
-        ]
-        states, outputs = fixed_point.march(model, start, drive, step / substeps)
-        response = outputs[:, substeps if known else 0 :: substeps].mT
-        return response.to(signal.dtype).to(signal.device), Carry(
-            states[:, -1], inputs[:, :, -HISTORY:]
-        )
+        check_signal(inputs, self.in_channels, 1)
+        step = time_step(signal, spacing, self.duration)
+        substeps, length = self.substeps(step), inputs.shape[2]
+        first = 0 if carry is None else carry.inputs.shape[2] - 1 - carry.waiting
+        end = max(first, length - 1 - LOOK_AHEAD * (self.interpolation == "sinc" and not last))
+        drive = stage_inputs(inputs, self.interpolation, substeps)
+        drive, finals, responses = drive[:, first * substeps : end * substeps + 1], [], []
+        for index, member in enumerate(self.members):
+            model = member.state_space(on_cpu=True)
+            if carry is not None:
+                start = carry.state.chunk(len(self.peers) + 1, dim=1)[index]
+            else:
+                start = member.with_constant(initial, len(signal)) @ member.start.cpu().double().T
+            if carry is None and measured is not None:
+                records = zip(start, drive[:, :_PRIOR], measured.cpu().double().mT, strict=True)
+                start = torch.stack(
+                    [
+                        estimate_start(
+                            model,
+                            z,
+                            f,
+                            step / substeps,
+                            y[: (len(f) - 1) // substeps + 1],
+                            substeps,
+                        )
+                        for z, f, y in records
+                    ]
+                )
+            states, outputs = fixed_point.march(model, start, drive, step / substeps)
+            finals.append(states[:, -1])
+            responses.append(outputs[:, 0 if carry is None else substeps :: substeps].mT)
+        response = _median(responses)
+        kept = inputs[:, :, max(0, end + 1 - HISTORY) :]
+        return response.to(signal), Carry(torch.cat(finals, dim=1), kept, length - 1 - end)
 
     def state_space(self, *, on_cpu: bool = False) -> StateSpace:
         """Return the weights in physical time, optionally in float64 on the CPU."""
@@ -157,7 +218,7 @@ class Picard(nn.Module):
 
     def weight_scales(self) -> Tensor:
         """Return what `state_space` multiplies each weight by, flattened. An unused one has 0."""
-        ones = [torch.ones(weight.shape, dtype=torch.float64) for weight in self.parameters()]
+        ones = [torch.ones(weight.shape, dtype=torch.float64) for weight in self.parameters(False)]
         dynamics, hidden, _, readout = ones
         dynamics *= self.rate
         hidden *= self.hidden_mask.cpu()
@@ -179,6 +240,11 @@ class Picard(nn.Module):
         if given.shape != (expected := (batch, self.start.shape[1] - 1)):
             raise InputError(f"`initial` must be shaped {expected}, got {tuple(given.shape)}.")
         return torch.cat([given.double(), torch.ones(batch, 1, dtype=torch.float64)], dim=1)
+
+
+def _median(responses: list[Tensor]) -> Tensor:
+    """A member that blows up has no say."""
+    return torch.stack(responses).nanmedian(0).values if len(responses) > 1 else responses[0]
 
 
 def _oscillators(frequencies: Tensor, size: int) -> Tensor:

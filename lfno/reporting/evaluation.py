@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from lfno.data import INPUTS, Trajectories
+from lfno.data import INPUTS, Samples
 from lfno.inference.surrogate import Surrogate
 from lfno.training.metrics import relative_errors
 
@@ -20,25 +20,28 @@ class Evaluation:
     in_range: np.ndarray
     spacing: tuple[float, ...]
     names: list[str]
+    counted: np.ndarray
+    """(sample, time), true where the errors count."""
 
     @classmethod
-    def of(
-        cls, surrogate: Surrogate, data: Trajectories, spacing: tuple[float, ...]
-    ) -> "Evaluation":
+    def of(cls, surrogate: Surrogate, samples: Samples, spacing: tuple[float, ...]) -> "Evaluation":
         """Predict every sample. One that blows up is out of range, and does not hide the rest."""
+        data = samples.in_memory()
         device = next(surrogate.parameters()).device
         with torch.no_grad():
             blocks = [surrogate.respond(block.to(device), spacing).cpu() for block in data.blocks()]
         response = torch.cat(blocks)
         in_range = surrogate.in_range(data.tensors(INPUTS) | {"response": response})
         prediction, errors = response.numpy(), relative_errors(response, data).numpy()
+        truth = data.response.numpy()
         return cls(
-            data.response.numpy(),
+            truth,
             prediction,
             errors,
             in_range,
             spacing,
             surrogate.spec.names["response"],
+            np.ones(truth.shape[:3:2], bool) if data.mask is None else data.mask.numpy(),
         )
 
     @property
@@ -49,4 +52,5 @@ class Evaluation:
     def typical_and_worst(self) -> dict[str, int]:
         """Return the samples with the median and the largest error."""
         ranked = np.argsort(np.nan_to_num(self.errors, nan=-1.0))
-        return {"median": int(ranked[len(ranked) // 2]), "worst": int(ranked[-1])}
+        worst = {"worst": int(ranked[-1])} if len(ranked) > 1 else {}
+        return {"median": int(ranked[len(ranked) // 2])} | worst

@@ -62,11 +62,14 @@ def plot_predictions(evaluation: Evaluation) -> Figure:
         if fields:
             draw_fields(row, truth, prediction, evaluation.spacing)
         else:
-            row[0].plot(evaluation.times, truth, color="black", label="truth")
-            row[0].plot(evaluation.times, prediction, "--", color="tab:orange", label="prediction")
+            times, truth, prediction = (
+                x[evaluation.counted[sample]] for x in (evaluation.times, truth, prediction)
+            )
+            row[0].plot(times, truth, color="black", label="truth")
+            row[0].plot(times, prediction, "--", color="tab:orange", label="prediction")
             row[0].set(xlabel="time", ylabel=name)
             row[0].legend(loc="upper right")
-            row[1].plot(evaluation.times, prediction - truth, color="tab:red")
+            row[1].plot(times, prediction - truth, color="tab:red")
             row[1].set(xlabel="time", title="prediction - truth")
         row[0].set_title(f"{name}, {rank} sample: error {evaluation.errors[sample]:.2g}")
     return figure

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lfno.files import atomic_write
+from lfno.files import atomic_write, inert
 from lfno.reporting import overlays, plots
 from lfno.reporting.comparison import Contest, Entry
 from lfno.reporting.costs import Costs
@@ -147,15 +147,6 @@ def _curve_rows(contests: list[Contest]) -> Iterator[list[Any]]:
 
 def _write_csv(path: Path, rows: Iterable[list[Any]]) -> None:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    csv.writer(text).writerows(map(inert, row) for row in rows)
     with atomic_write(path) as file:
         file.write(text.getvalue().encode())
-
-
-def _inert(cell: Any) -> Any:
-    """Keep a spreadsheet from running a name as a formula."""
-    return (
-        f"'{cell}"
-        if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        else cell
-    )

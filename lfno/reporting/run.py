@@ -7,16 +7,19 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from pydoc import locate
+from typing import Any, cast
 
 import numpy as np
 import yaml
 
 from lfno.errors import InputError
 from lfno.files import atomic_write
+from lfno.inference.checkpoint import load
+from lfno.inference.surrogate import Surrogate
 
 FORMAT = 1
-BATCHING = ("data.batch_size", "data.batches_per_epoch")
+BATCHING = ("data.batch_size", "data.batches_per_epoch", "data.overlap")
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,16 @@ class Run:
         if not run.config.is_file():
             raise InputError(f"{path} is not a run folder, nor in one: there is no {run.config}.")
         return run
+
+    @classmethod
+    def load_surrogate(cls, path: Path) -> tuple[Surrogate, dict[str, Any]]:
+        """Load a run folder or a checkpoint, and the config beside it if there is one."""
+        run = cls.at(path)
+        config = run.read_config() if run.config.is_file() else {}
+        kind = config.get("operator", {}).get("class_path", "lfno.")
+        return load(
+            path, operator=None if kind.startswith("lfno.") else cast(type, locate(kind))
+        ), config
 
     @property
     def config(self) -> Path:

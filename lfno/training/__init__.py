@@ -6,6 +6,7 @@ from lfno.training.field_picard import FieldPicardModule
 from lfno.training.metrics import MaxError, MixedNorm, RelativeL2, RootMeanSquareError
 from lfno.training.module import OperatorModule
 from lfno.training.picard import PicardModule
+from lfno.training.record_picard import RecordPicardModule
 
 __all__ = [
     "AdamModule",
@@ -15,6 +16,7 @@ __all__ = [
     "MixedNorm",
     "OperatorModule",
     "PicardModule",
+    "RecordPicardModule",
     "RelativeL2",
     "RootMeanSquareError",
 ]

@@ -84,7 +84,9 @@ class AdamModule(OperatorModule):
         decayed.update(self.settings)
         poles.update(self.settings, weight_decay=0.0)
         stride = self.stride
-        self._stride = coarsest_stride(self.data.splits.train) if stride == "auto" else stride
+        self._stride = (
+            coarsest_stride(self.data.splits.train.in_memory()) if stride == "auto" else stride
+        )
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         rate = self.lr * self.schedule(self.current_epoch, budget_used(self.trainer))
@@ -97,6 +99,6 @@ class AdamModule(OperatorModule):
         prediction = self.surrogate.respond(batch, (step * self._stride, *space))
         units = self.surrogate.units["response"]
         errors = batch.masked(units.scale(prediction - batch.response)).flatten(1).norm(dim=1)
-        loss = batch.share * (errors / loss_scale(units, batch)).mean()
+        loss = batch.share * (errors / loss_scale(self.surrogate, batch)).mean()
         self.record_loss(loss, batch)
         return loss

@@ -22,7 +22,7 @@ class FieldPicardModule(PicardModule):
         search_budget: The most work the search may do, in about seconds on two cores.
     """
 
-    trains, search, ridge = FieldPicard, FieldSearch, 0.0
+    trains, search = FieldPicard, FieldSearch
 
     def __init__(
         self,
@@ -32,6 +32,10 @@ class FieldPicardModule(PicardModule):
         search_budget: float = 90.0,
     ) -> None:
         super().__init__(operator, tolerance=tolerance, search_budget=search_budget)
+
+    @property
+    def ridge(self) -> float:
+        return 0.0
 
     def simulator(self, batch: Trajectories) -> Callable[[], FieldSimulation]:
         problem = FieldProblem.of(self.surrogate, batch, self.data.splits.spacing)

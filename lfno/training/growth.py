@@ -27,7 +27,7 @@ class Fitter:
     """
 
     def __init__(self) -> None:
-        self.work = 0.0
+        self.work, self.ridge = 0.0, RIDGE
 
     def descend(
         self,
@@ -42,13 +42,13 @@ class Fitter:
 
         A loss that is small `enough` also stops it.
         """
-        weights, evaluate = list(operator.parameters()), partial(problem.simulate, operator)
+        weights, evaluate = list(operator.parameters(False)), partial(problem.simulate, operator)
         size = sum(weight.numel() for weight in weights)
         per_row = 0.3 + size / 70 + len(operator.readout) * (size / 130) ** 2
         here = evaluate()
         if (loss := here.loss) <= enough:
             return loss, damping
-        path = descend(weights, evaluate, gain=gain, damping=damping, ridge=RIDGE, here=here)
+        path = descend(weights, evaluate, gain=gain, damping=damping, ridge=self.ridge, here=here)
         for loss, damping in islice(path, steps):  # noqa: B007
             self.work += 8e-3 + 1.5e-6 * per_row * int(problem.lengths.sum())
             if loss <= enough:

@@ -62,7 +62,7 @@ class LeastSquares:
         weights = drive.new_zeros(drive.shape[:2])
         target[:, ::substeps] = batch.masked(units.encode(batch.response)).mT
         weights[:, ::substeps] = (1 if batch.mask is None else batch.mask) / loss_scale(
-            units, batch
+            surrogate, batch
         )[:, None]
         lengths = ((weights > 0) * torch.arange(1, weights.shape[1] + 1)).amax(1)
         initial = torch.cat(

@@ -10,7 +10,7 @@ from torchmetrics.utilities import dim_zero_cat
 from lfno.core.grid import Spacing, check_spacing
 from lfno.data import Trajectories
 from lfno.errors import InputError
-from lfno.inference.normaliser import Normaliser
+from lfno.inference.surrogate import Surrogate
 
 _QUIETEST = 1e-3
 
@@ -24,12 +24,16 @@ def relative_errors(prediction: Tensor, batch: Trajectories) -> Tensor:
     return torch.where(size > 0, error / size, torch.nan)
 
 
-def loss_scale(units: Normaliser, batch: Trajectories) -> Tensor:
+def loss_scale(surrogate: Surrogate, batch: Trajectories) -> Tensor:
     """Return the size that each sample's error is relative to in a training loss.
 
     Every channel counts in units of its own deviation, and a silent sample counts as a quiet one.
+    Windows of a record all count alike, since a quiet one is mostly noise.
     """
-    size = batch.masked(units.scale(batch.response)).flatten(1).norm(dim=1)
+    values = surrogate.units["response"].scale(batch.response)
+    if surrogate.spec.warm_up is not None:
+        values = torch.ones_like(values)
+    size = batch.masked(values).flatten(1).norm(dim=1)
     return size.clamp(min=_QUIETEST * batch.response[0].numel() ** 0.5)
 
 

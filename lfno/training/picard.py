@@ -39,7 +39,6 @@ class PicardModule(OperatorModule):
 
     trains: ClassVar[type[nn.Module]] = Picard
     search: ClassVar[Any] = Search
-    ridge: ClassVar[float] = RIDGE
 
     def __init__(
         self,
@@ -63,6 +62,11 @@ class PicardModule(OperatorModule):
         self.linear_error = RelativeL2()
         self._linear: dict[str, Any] | None = None
 
+    @property
+    def ridge(self) -> float:
+        """The pull to small weights."""
+        return RIDGE
+
     def build(self, spec: DataSpec) -> Surrogate:
         found, started = [], time.monotonic()
         if self.trainer.is_global_zero:
@@ -70,8 +74,8 @@ class PicardModule(OperatorModule):
             search = self.search(
                 self.blueprint,
                 spec,
-                splits.train,
-                splits.validation,
+                splits.train.in_memory(),
+                splits.validation.in_memory(),
                 tolerance=self.tolerance,
                 budget=self.search_budget,
                 seconds=0.8 * seconds_left(self.trainer),
@@ -83,7 +87,7 @@ class PicardModule(OperatorModule):
 
     def configure_optimizers(self) -> Optimizer:
         return LevenbergMarquardt(
-            self.surrogate.operator.parameters(), damping=1e-6, ridge=self.ridge
+            own_weights(self.surrogate.operator), damping=1e-6, ridge=self.ridge
         )
 
     def simulator(self, batch: Trajectories) -> Callable[[], Any]:
@@ -97,7 +101,7 @@ class PicardModule(OperatorModule):
         # At half the search's step, the integrator's own error is a sixteenth.
         options, splits = self.surrogate.blueprint.options, self.data.splits
         given = {name: value for name, value in options.items() if value is not None}
-        return max(1, stride_for(given, splits.spacing[0], splits.train) // 2)
+        return max(1, stride_for(given, splits.spacing[0], splits.train.in_memory()) // 2)
 
     def training_step(self, batch: Trajectories) -> None:
         simulate = self.simulator(batch)
@@ -131,6 +135,11 @@ class PicardModule(OperatorModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         self._linear = checkpoint["linear"]
+
+
+def own_weights(operator: nn.Module) -> list[Tensor]:
+    """Return the weights, less those of an ensemble's other members, which stay as found."""
+    return [x for name, x in operator.named_parameters() if not name.startswith("peers.")]
 
 
 class _Shared:

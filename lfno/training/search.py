@@ -11,7 +11,7 @@ from typing import Any, cast
 import torch
 
 from lfno.data import DataSpec, Trajectories
-from lfno.errors import DivergenceError
+from lfno.errors import DivergenceError, InputError
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.operators.picard import Picard
@@ -22,7 +22,6 @@ from lfno.training.selection import Variety, calmest, steps_until_lively
 
 log = logging.getLogger(__name__)
 
-_AS_GOOD = 1.02  # A smaller model within this factor of the best validation error is preferred.
 _FITTED_STEPS, _FEWEST_FITTED = 6144, 12  # How much of the data a candidate starts on.
 _CHECKED_STEPS, _LONGEST = 2**16, 4096  # How much it is checked on, and of any one sample.
 _MOST_STATES, _MOST_UNITS = 10, 30
@@ -65,6 +64,9 @@ class Search:
     or when the `budget` of work or the `seconds` run out. The blueprint's own options are kept.
     """
 
+    as_good = 1.02
+    """A smaller model within this factor of the best validation error is preferred."""
+
     def __init__(
         self,
         blueprint: Blueprint,
@@ -97,6 +99,8 @@ class Search:
 
     def run(self) -> tuple[Surrogate, Surrogate]:
         """Return the chosen surrogate, and the best linear one."""
+        if self.given.get("members", 1) > 1:
+            raise InputError("An ensemble of `members` is for long records.")
         linear = self._fit_linear()
         self._vary_sampling()
         if sum(self.given.get("units", [1])):
@@ -124,7 +128,7 @@ class Search:
         allowed = [
             c for c in self.candidates if c.error < math.inf and fixed.items() <= c.options.items()
         ]
-        return _smallest_good(allowed, self.tolerance) if allowed else None
+        return self._smallest_good(allowed) if allowed else None
 
     @property
     def done(self) -> bool:
@@ -149,7 +153,7 @@ class Search:
             stalled = len(fitted) > 2 and fitted[-1].error > 0.8 * fitted[-3].error
             if "states" not in self.given and (stalled or self.done):
                 break
-        return _smallest_good(fitted, self.tolerance)
+        return self._smallest_good(fitted)
 
     def _fit_nonlinear(self, linear: Candidate, general: bool) -> None:
         """Alternate rounds of cold starts with enlarging, in one of the operator's two forms."""
@@ -265,7 +269,15 @@ class Search:
         for samples, limit in stages:
             self.fitter.descend(operator, train[samples].before_blow_up(operator), limit, gain=0.03)
         # One sample that blows up must not hide a candidate that more fitting would cure.
-        candidate.error = float(validation.simulate(operator).errors.clamp(max=_WORST).mean())
+        errors = validation.simulate(operator).errors
+        return self._enter(candidate, float(errors.clamp(max=_WORST).mean()))
+
+    def _smallest_good(self, candidates: list[Candidate]) -> Candidate:
+        good = max(self.tolerance, self.as_good * min(c.error for c in candidates))
+        return min((c for c in candidates if c.error <= good), key=lambda c: (c.size, c.error))
+
+    def _enter(self, candidate: Candidate, error: float) -> Candidate:
+        candidate.error, operator = error, candidate.operator
         self.candidates.append(candidate)
         log.debug("%s: %.2g after %.1f work", candidate.options, candidate.error, self.fitter.work)
         if self.best is candidate:
@@ -296,8 +308,3 @@ def stride_for(options: dict[str, Any], step: float, train: Trajectories) -> int
     while stride > 1 and stride * step > options.get("max_step", math.inf) * (1 + 1e-9):
         stride //= 2
     return stride
-
-
-def _smallest_good(candidates: list[Candidate], tolerance: float) -> Candidate:
-    good = max(tolerance, _AS_GOOD * min(candidate.error for candidate in candidates))
-    return min((c for c in candidates if c.error <= good), key=lambda c: (c.size, c.error))

@@ -89,7 +89,7 @@ WITH_NAN[3, 1, 2, 0] = np.nan
         ({}, {"spacing": None}, "--data.spacing"),
         ({}, {"spacing": [0.1, -1]}, "positive step"),
         ({}, {"spacing": 0.1}, "does not fit the axes"),
-        ({}, {"axes": "sample,x"}, "must name `sample` and `time`"),
+        ({}, {"axes": "sample,x"}, "must name `time`"),
         ({"t": np.arange(4.0)}, {"spacing": "t,1"}, "`t` has 4 points, but `.` has 6"),
         ({"t": np.array([0, 1, 2, 4, 5, 6])}, {"spacing": "t,1"}, "from 2 to 4"),
         ({"f": FORCING[:2], "u": RESPONSE[:2]}, {}, "too few"),

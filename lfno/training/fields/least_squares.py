@@ -51,7 +51,7 @@ class FieldProblem:
             if batch.mask is None
             else batch.mask
         )
-        weights = (counted / loss_scale(units, batch)[:, None]).view(shape)
+        weights = (counted / loss_scale(surrogate, batch)[:, None]).view(shape)
         target = batch.masked(units.encode(batch.response))
         return cls(signal, apart.get("initial"), target, weights, spacing)
 

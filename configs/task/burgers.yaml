@@ -1,0 +1,8 @@
+# The neuraloperator package's Burgers files: give their folder, or one of them, as --data.path.
+data:
+  class_path: datamodules.FileData
+  init_args:
+    pattern: burgers_*_16.pt
+    initial: x
+    outputs: y
+    spacing: [0.0625, 0.0625]

@@ -1,0 +1,104 @@
+"""The step of a coordinate array or a time column, and resampling where it is uneven."""
+
+import numpy as np
+
+from datamodules.files.readers import ArrayFile
+from lfno.errors import InputError
+
+_TIME_NAMES = "time", "t", "timestamp", "datetime", "date", "seconds", "time_s", "t_s"
+_JITTER = 0.01
+_SPARSEST = 100  # Resampling may multiply the number of samples by this at most.
+
+
+def read_all(array: object) -> np.ndarray:
+    """Return an array, or what indexes like one, flat and in float64."""
+    return np.asarray(array[(slice(None),) * len(array.shape)], np.float64).ravel()  # type: ignore[index,attr-defined]
+
+
+def coordinates(file: ArrayFile, name: str) -> np.ndarray:
+    """Return a coordinate's values. Timestamps become seconds from the first."""
+    key = file.key(name)
+    if not file.is_table:
+        return read_all(file[key])
+    readings = file.arrays.readings(key)  # type: ignore[attr-defined]
+    even = [times for times in readings if _first_uneven(times) is None] or readings[:1]
+    if not np.allclose(even[0], even[-1], equal_nan=True):
+        raise InputError(
+            f"The dates in `{key}` of {file.path} could have the day or the month first. Write "
+            "them "
+            "as YYYY-MM-DD, or give the step with `--data.spacing`."
+        )
+    return even[0]
+
+
+def find_time(file: ArrayFile, taken: list[str]) -> str | None:
+    """Return a table's time column, if one is named like it, mostly rises, and has no other use."""
+    if not file.is_table or (key := file.find(_TIME_NAMES)) in (
+        None,
+        *map(file.find, ([x] for x in taken)),
+    ):
+        return None
+    steps = np.diff(file.arrays.readings(key)[0])  # type: ignore[attr-defined]
+    return key if (steps >= 0).sum() > 0.9 * len(steps) and (steps > 0).any() else None
+
+
+def even_step(file: ArrayFile, name: str, points: np.ndarray) -> float:
+    """Return a stored number, or the step of evenly spaced points."""
+    if len(points) == 1 or (points == points[0]).all():
+        return float(points[0])
+    if (index := _first_uneven(points)) is not None:
+        raise InputError(
+            f"`{name}` in {file.path} is not evenly spaced: it goes from {points[index - 1]:.10g} "
+            "to "
+            f"{points[index]:.10g} at {file.place(index)}, where the usual step is "
+            f"{np.nanmedian(np.diff(points)):.6g}. `--data.resample true` interpolates a record."
+        )
+    return float(f"{(points[-1] - points[0]) / (len(points) - 1):.12g}")
+
+
+def even_times(file: ArrayFile, name: str, times: np.ndarray, step: float | None) -> np.ndarray:
+    """Return the even grid that spans some times, at a `step` or else their usual one."""
+    known = np.flatnonzero(np.isfinite(times))
+    if len(backwards := np.flatnonzero(np.diff(times[known]) <= 0)) or len(known) < 2:
+        place = file.place(known[backwards[0] + 1] if len(backwards) else 0)
+        raise InputError(
+            f"`{name}` in {file.path} does not rise at {place}, so it cannot be resampled."
+        )
+    first, last = times[known[[0, -1]]]
+    step = step or float(f"{np.median(np.diff(times[known])):.9g}")
+    if (count := int((last - first) / step + 1e-6) + 1) > _SPARSEST * len(times):
+        raise InputError(
+            f"Resampling `{name}` at {step:g} would make {count:,} samples of {len(times):,}."
+        )
+    return first + step * np.arange(count)
+
+
+def resampled(values: np.ndarray, times: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """Interpolate one series through its finite values, without a cubic spline's overshoot."""
+    from scipy.interpolate import Akima1DInterpolator
+
+    known = np.isfinite(values) & np.isfinite(times[: len(values)])
+    x, y = times[: len(values)][known], values[known]
+    if len(x) < 3:
+        return np.full(len(grid), np.nan)
+    return Akima1DInterpolator(x, y, method="makima")(np.clip(grid, x[0], x[-1]))
+
+
+def _first_uneven(points: np.ndarray) -> int | None:
+    """Return the first point that is missing or off the grid by more than its rounding."""
+    if not np.isfinite(points).all():
+        return int(np.isfinite(points).argmin())
+    if len(points) < 2:
+        return None
+    steps, mean = np.diff(points), (points[-1] - points[0]) / (len(points) - 1)
+    usual, head = np.median(steps), points[:1000]
+    units = (10.0**-k for k in range(10))
+    unit = next((x for x in units if np.abs(head / x - np.round(head / x)).max() < 1e-4), 0.0)
+    unit = max(
+        unit, 2 * float(np.spacing(np.float32(points[-1]))) * (head == np.float32(head)).all()
+    )
+    rounding = 1.001 * unit if unit < 0.7 * abs(mean) else 0.0
+    if (uneven := np.abs(steps - usual) > max(_JITTER * abs(usual), rounding)).any():
+        return int(uneven.argmax()) + 1
+    drift = np.abs(points - points[0] - mean * np.arange(len(points)))
+    return max(1, int(drift.argmax())) if drift.max() > max(0.25 * abs(mean), rounding) else None

@@ -1,0 +1,51 @@
+"""Writing named arrays in any format that can be read."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules.files.readers import HDF5, READERS, TABLES, Arrays
+from lfno.errors import InputError
+from lfno.files import atomic_write, inert
+
+
+def check_output(path: Path) -> None:
+    """Refuse a path that `write_arrays` cannot write, or that would replace a file."""
+    if path.suffix.lower() not in READERS:
+        raise InputError(f"`--output` must end in one of {', '.join(READERS)}; got {path}.")
+    if path.exists():
+        raise InputError(f"{path} exists already. Choose another `--output`, or delete it.")
+
+
+def write_arrays(path: Path, arrays: Arrays, dialect: Any = None) -> None:
+    """Write a file atomically. A table takes columns, and an `.npy` file the first array alone."""
+    suffix = path.suffix.lower()
+    with atomic_write(path) as file:
+        if suffix in TABLES:
+            import pandas as pd
+
+            separator, decimal = dialect or ("\t" if suffix == ".tsv" else ",", ".")
+            cells = {
+                inert(name): list(map(inert, column)) if column.dtype.kind in "OU" else column
+                for name, column in arrays.items()
+            }
+            pd.DataFrame(cells, copy=False).to_csv(
+                file, sep=separator, decimal=decimal, index=False
+            )
+        elif suffix in HDF5:
+            import h5py
+
+            with h5py.File(file, "w") as stored:
+                stored.update(arrays)
+        elif suffix == ".mat":
+            import scipy.io
+
+            scipy.io.savemat(file, arrays)
+        elif suffix == ".npy":
+            np.save(file, next(iter(arrays.values())))
+        elif suffix == ".npz":
+            np.savez(file, allow_pickle=False, **arrays)
+        else:
+            torch.save({name: torch.tensor(x) for name, x in arrays.items()}, file)

@@ -1,0 +1,77 @@
+"""`lfno.fit`: the fit command, for a notebook."""
+
+import json
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from datamodules import TrajectoryData
+from datamodules.files.recording import Reading
+from lfno.cli import presets
+from lfno.cli.fit import fit_run
+from lfno.core.grid import Spacing
+from lfno.data import ROLES
+from lfno.errors import InputError
+from lfno.inference.surrogate import Surrogate
+
+
+def fit(
+    forcing: ArrayLike | None = None,
+    response: ArrayLike | None = None,
+    *,
+    spacing: Spacing | float | None = None,
+    initial: ArrayLike | None = None,
+    parameters: ArrayLike | None = None,
+    axes: str | None = None,
+    data: TrajectoryData | None = None,
+    task: str | None = None,
+    operator: str | type[nn.Module] = "picard",
+    recipe: str = "tuned",
+    run_dir: str | PathLike[str] | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Surrogate:
+    """Fit a surrogate as `lfno fit` does, write its run folder, and return it with its `metrics`.
+
+    Args:
+        forcing: (sample, channel, time, *space). One channel, or one record, needs no axis.
+        response: Shaped alike. Records of unequal length are lists, with an array for each.
+        spacing: The step in time, then along each space axis.
+        initial: (sample, channel, *space).
+        parameters: (sample, channel).
+        axes: Another axis order, such as "time,channel".
+        data: A data module, in place of the arrays.
+        task: A shipped task, in place of either.
+        operator: A shipped operator's name, or your own class.
+        recipe: `tuned` or `paper`.
+        run_dir: The run folder. By default a new one under logs/.
+        options: Any options of the command, as in {"trainer.max_epochs": 10}.
+    """
+    pairs = zip(ROLES, (forcing, initial, parameters, response), strict=True)
+    arrays = {role: _array(values) for role, values in pairs if values is not None}
+    if sum(map(bool, (arrays, data, task))) != 1 or (
+        arrays and (response is None or len(arrays) < 2)
+    ):
+        raise InputError("Give a `response` with its inputs, or else a `data` module, or a `task`.")
+    if arrays and spacing is None:
+        raise InputError("Give the step in time, and along any space axis, as `spacing`.")
+    name = operator if isinstance(operator, str) else f"{operator.__module__}.{operator.__name__}"
+    words = [f"--operator={name}", f"--recipe={recipe}"]
+    words += [f"--task={task}" if task else "--data=datamodules.ArrayData"]
+    for option, value in ({"run_dir": run_dir} | dict(options or {})).items():
+        text = value if isinstance(value, str | PathLike) else json.dumps(value)
+        words.append(f"--{option}={text}")
+    steps = None if spacing is None else np.atleast_1d(spacing).tolist()
+    run, surrogate = fit_run(*presets.take_choices(words), data or (arrays, Reading(steps, axes)))
+    surrogate.metrics = run.read_metrics() if run.metrics.exists() else {}
+    return surrogate.cpu().eval()
+
+
+def _array(values: Any) -> Any:
+    if isinstance(values, Tensor):
+        return values.numpy(force=True)
+    ragged = isinstance(values, list | tuple) and len({np.shape(x) for x in values[:10_000]}) > 1
+    return [_array(x) for x in values] if ragged else np.asarray(values)
