@@ -40,6 +40,7 @@ class TrajectoryData(LightningDataModule, ABC):
         folds: Use K-fold splits: one fold tests, the next validates, and the rest train.
         fold: The fold that tests, from 0.
         seed: Seeds the split and any simulation, apart from `--seed_everything`.
+        resident: Keep the training split on the trainer's device, and cut the batches there.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class TrajectoryData(LightningDataModule, ABC):
         folds: int | None = None,
         fold: int = 0,
         seed: int = 0,
+        resident: bool = False,
     ) -> None:
         super().__init__()
         check_at_least(1, batch_size=batch_size)
@@ -72,6 +74,7 @@ class TrajectoryData(LightningDataModule, ABC):
         self.batch_size, self.batches_per_epoch = batch_size, batches_per_epoch
         self.validation_share, self.test_share = validation_share, test_share
         self.folds, self.fold, self.seed = folds, fold, seed
+        self.resident = resident
 
     @abstractmethod
     def load(self) -> Splits:
@@ -120,9 +123,10 @@ class TrajectoryData(LightningDataModule, ABC):
         return parts
 
     def train_dataloader(self) -> Loader:
-        return self._loader(
-            self.splits.train, self.batch_size, torch.initial_seed(), self.batches_per_epoch
-        )
+        train = self.splits.train
+        if self.resident and self.trainer:
+            train = train[:].to(self.trainer.strategy.root_device)
+        return self._loader(train, self.batch_size, torch.initial_seed(), self.batches_per_epoch)
 
     def val_dataloader(self) -> Loader:
         return self._in_order(self.splits.validation)

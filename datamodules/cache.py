@@ -6,10 +6,11 @@ import os
 import pickle
 import zipfile
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from platformdirs import user_cache_path
 
 from datamodules.files.readers import Arrays
@@ -26,12 +27,15 @@ def cached(compute: Callable[[], Arrays], *settings: object) -> Arrays:
     except (OSError, TypeError, AttributeError, pickle.PicklingError):
         return compute()  # With no source to read, an edit could not be noticed.
     path = folder / f"{key[:32]}.npz"
-    with suppress(OSError, EOFError, ValueError, zipfile.BadZipFile), np.load(path) as stored:
-        return dict(stored)
-    arrays = compute()
-    with suppress(OSError):  # A cache that cannot be written only costs time.
-        write_arrays(path, arrays)
-    return arrays
+    with ExitStack() as stack:
+        with suppress(OSError):  # Other ranks and other fits wait, and then find the result.
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
+        with suppress(OSError, EOFError, ValueError, zipfile.BadZipFile), np.load(path) as stored:
+            return dict(stored)
+        arrays = compute()
+        with suppress(OSError):  # A cache that cannot be written only costs time.
+            write_arrays(path, arrays)
+        return arrays
 
 
 def _fingerprint(setting: object) -> bytes:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from lfno.data import Samples, Trajectories
 
@@ -40,7 +41,11 @@ class Loader:
 
     def __iter__(self) -> Iterator[Trajectories]:
         size = min(self.batch_size, len(self.data))
-        order = self._order(self.batches * size if self.batches else len(self.data))
+        order = torch.from_numpy(
+            self._order(self.batches * size if self.batches else len(self.data))
+        )
+        if isinstance(self.data, Trajectories):
+            order = order.to(self.data.response.device)
         for start in range(0, len(order), size):
             batch = order[start : start + size]
             shard = batch[self.rank :: self.ranks]

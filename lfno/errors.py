@@ -27,5 +27,13 @@ class LeftBallError(DivergenceError):
         self.time, self.blow_up, self.response = time, blow_up, response
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM, with a message that says how to go on."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
 class ExtrapolationWarning(UserWarning):
     """A prediction left the range seen in training."""

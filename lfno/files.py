@@ -1,8 +1,10 @@
 """Writing a file so that it is either whole or untouched, and its text stays text."""
 
+import csv
+import io
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,3 +29,11 @@ def inert(cell: Any) -> Any:
     """Keep a spreadsheet from running a cell as a formula."""
     risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if risky else cell
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    """Write a table for a spreadsheet."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(inert, row) for row in rows)
+    with atomic_write(path) as file:
+        file.write(text.getvalue().encode())

@@ -5,4 +5,4 @@ data:
     pattern: burgers_*_16.pt
     initial: x
     outputs: y
-    spacing: [0.0625, 0.0625]
+    spacing: [0.06, 0.0625]

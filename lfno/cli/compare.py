@@ -20,6 +20,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         "runs", nargs="+", type=Path, metavar="RUN", help="a run folder, or a folder of them"
     )
     parser.add_argument("--output", type=Path, default=Path("report"), help="the report's folder")
+    parser.add_argument("--wandb", action="store_true", help="also log the table and curves to W&B")
     given = parser.parse_intermixed_args(arguments)
     finished, unfinished = find_runs(given.runs)
     for run in unfinished:
@@ -33,6 +34,10 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
                 contest.notes.append(f"{entry.name} has no costs or predictions here: {error}")
     report.print_tables(contests)
     print(f"report: {report.write_report(contests, given.output)}")
+    if given.wandb:
+        from lfno.reporting.dashboard import log_comparison
+
+        log_comparison(contests, given.output, list(map(list, report.summary_rows(contests))))
 
 
 def _measure(entry: Entry) -> None:

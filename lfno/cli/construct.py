@@ -59,9 +59,9 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     }
     if experiment:
         config["data"] = experiment.as_dict()["data"]
-    run = Run.create(folder, "-".join(config["labels"].values()), config)
-    checkpoint.save(surrogate, run.best)
-    run.curve.write_text(",".join(COLUMNS) + "\n")
+    with Run.create(folder, "-".join(config["labels"].values()), config) as run:
+        checkpoint.save(surrogate, run.best)
+        run.curve.write_text(",".join(COLUMNS) + "\n")
     _print_design(surrogate, [str(note.message) for note in notes])
     scores: dict[str, float] = {}
     if experiment:

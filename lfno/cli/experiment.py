@@ -27,6 +27,7 @@ from lfno.errors import InputError, LfnoError
 from lfno.inference.blueprint import FACTS, Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.reporting.run import Run
+from lfno.reporting.trust import check_config
 from lfno.training import OperatorModule
 
 _DEFAULT_CHOICES = {"recipe": "tuned", "operator": "lfno"}
@@ -58,6 +59,9 @@ class Experiment(LightningCLI):
         source: Any = None,
     ) -> None:
         self.source = source
+        arguments = [
+            _shipped_config(*pair) for pair in zip(["", *arguments], arguments, strict=False)
+        ]
         self.chosen, self.arguments, self.stored = chosen, arguments, stored
         for package in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(package).setLevel(logging.WARNING)
@@ -83,7 +87,17 @@ class Experiment(LightningCLI):
         parser.add_argument(
             "--run_dir", type=Path | None, help="The run folder. By default a new one under logs/."
         )
-        parser.add_argument("--ckpt_path", type=Path | None, help="A checkpoint to resume from.")
+        parser.add_argument(
+            "--ckpt_path",
+            type=Path | None,
+            help="A checkpoint to resume from, or `last` for the --run_dir's, if it has one.",
+        )
+        parser.add_argument(
+            "--log_checkpoint",
+            type=bool,
+            default=False,
+            help="Log best.ckpt to W&B as an artifact.",
+        )
         parser.add_argument(
             "--labels", type=dict[str, str], help="What reports call the task, operator and recipe."
         )
@@ -221,9 +235,22 @@ def build_trainer(options: dict[str, Any]) -> Trainer:
         return Trainer(**options)
 
 
+def _shipped_config(before: str, word: str) -> str:
+    """Let `--config` name one of the shipped hardware configs."""
+    option, _, name = word.partition("=")
+    if option == "--config" and name in presets.available("hardware"):
+        return f"--config={presets.shipped_or_own('hardware', name)}"
+    return (
+        str(presets.shipped_or_own("hardware", word))
+        if before == "--config" and word.isidentifier()
+        else word
+    )
+
+
 def _stored_config(run: Run, chosen: dict[str, str]) -> dict[str, Any]:
     """Return a run's config, with the data of another task if one is chosen."""
     config = run.read_config()
+    check_config(config, run.folder)
     labels = config["labels"]
     for kind, name in chosen.items():
         if name != labels.get(kind) and kind != "task":

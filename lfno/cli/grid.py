@@ -1,7 +1,6 @@
 """`lfno grid GRID`: fit every combination of tasks, operators, variants and seeds."""
 
 import json
-import shutil
 import sys
 from pathlib import Path
 
@@ -28,11 +27,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     )
     if presets.take_option(extra, "trainer.devices")[0] not in (None, "1"):
         raise InputError("A grid fits on one device. To use more, start the command once for each.")
-    path = (
-        presets.CONFIGS / "grids" / f"{grid}.yaml"
-        if grid in presets.available("grids")
-        else Path(grid)
-    )
+    path = presets.shipped_or_own("grids", grid)
     folder = Path(
         output or Path("logs") / "-".join([path.stem, *filter(None, [chosen.get("recipe")])])
     )
@@ -73,8 +68,4 @@ def _complete(job: Job, run: Run) -> None:
             print("finished already")
             return
         note.write_text(asked)
-        if run.last.exists():
-            fit.run({}, [f"--ckpt_path={run.last}"])
-        else:
-            shutil.rmtree(run.folder, ignore_errors=True)  # It broke before its first checkpoint.
-            fit.run(job.chosen, [*job.arguments, f"--run_dir={run.folder}"])
+        fit.run(job.chosen, [*job.arguments, f"--run_dir={run.folder}", "--ckpt_path=last"])

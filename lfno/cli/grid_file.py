@@ -1,7 +1,6 @@
 """From a grid's YAML file to the fits that it asks for."""
 
 import itertools
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import yaml
 
 from lfno.cli import presets
 from lfno.errors import InputError
+from lfno.options import as_words
 from lfno.reporting.run import Run
 
 _KEYS = {"tasks", "operators", "seeds", "variants", "recipe", "options"}
@@ -38,10 +38,7 @@ def read_jobs(path: Path, chosen: dict[str, str]) -> Iterator[Job]:
             if chosen.items() <= choices.items():
                 settings = options | changes | {"seed_everything": seed}
                 settings |= {"labels.variant": str(variant)} if variant else {}
-                words = [
-                    f"--{key}={value if isinstance(value, str) else json.dumps(value)}"
-                    for key, value in settings.items()
-                ]
+                words = as_words(settings)
                 name = "-".join(filter(None, [task, operator, str(variant), f"seed{seed}"]))
                 yield Job(Run.safe_name(name), choices, words)
 

@@ -7,7 +7,8 @@ from typing import NoReturn
 
 from lfno import __version__
 from lfno.cli import presets
-from lfno.errors import LfnoError
+from lfno.errors import Interrupted, LfnoError
+from lfno.options import from_python_spellings
 
 COMMANDS = {
     "fit": "Train an operator, test its best checkpoint, and write a run folder.",
@@ -17,6 +18,8 @@ COMMANDS = {
     "construct": "Build an operator for a parabolic equation to a tolerance, with no training.",
     "compare": "Tabulate and plot several runs, as an HTML report.",
     "grid": "Fit a grid of tasks, operators and seeds, skipping finished runs.",
+    "sweep": "Run a W&B sweep file locally, with no account.",
+    "dashboard": "Save a W&B view that compares learning curves and errors.",
     "generate": "Simulate a task and write its arrays to a file.",
 }
 
@@ -25,7 +28,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run `lfno`."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        chosen, arguments = presets.take_choices(arguments)
+        chosen, arguments = presets.take_choices(from_python_spellings(arguments))
         if not arguments or arguments[0] in ("-h", "--help", "--version"):
             print(f"lfno {__version__}" if arguments == ["--version"] else _help())
         elif arguments[0] in COMMANDS:
@@ -35,6 +38,9 @@ def main(arguments: list[str] | None = None) -> None:
             _fail(f"There is no command {arguments[0]!r}. Choose from: {', '.join(COMMANDS)}.")
     except (LfnoError, OSError) as error:
         _fail(str(error))
+    except Interrupted as stop:
+        print(f"lfno: {stop}", file=sys.stderr)
+        sys.exit(128 + stop.signal)
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -3,7 +3,8 @@
 import sys
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import Any
+from pydoc import locate
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from datamodules.files.recording import Reading, Recording, listed, stem
 from datamodules.files.writers import check_output, write_arrays
 from lfno.data import INPUTS, MAX_VALUES
 from lfno.errors import InputError
+from lfno.inference.checkpoint import load
 from lfno.inference.surrogate import Surrogate, describe_out_of_range
 from lfno.reporting.run import Run
+from lfno.reporting.trust import check_config
 
 _OPTIONS = {
     "forcing": "inputs",
@@ -30,7 +33,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     single = given["input"].is_file() or given["output"].suffix
     if single:
         check_output(given["output"])
-    surrogate, config = Run.load_surrogate(given["run"])
+    surrogate, config = _load(given["run"])
     stored = config.get("data", {}).get("init_args", {})
     from_file = "path" in stored
     options = (stored if from_file else {}) | {k: v for k, v in given.items() if v is not None}
@@ -88,6 +91,16 @@ def _predict(
     print(f"{output}: response {response.shape}")
     if not in_range.all():
         print(f"lfno: warning: {describe_out_of_range(in_range)}", file=sys.stderr)
+
+
+def _load(path: Path) -> tuple[Surrogate, dict[str, Any]]:
+    """Load a run folder or a checkpoint, and the config beside it if there is one."""
+    run = Run.at(path)
+    config = run.read_config() if run.has_config() else {"operator": {}}
+    if (kind := config["operator"].get("class_path", "lfno.")).startswith("lfno."):
+        return load(path), config
+    check_config(config["operator"], run.folder)
+    return load(path, operator=cast(type, locate(kind))), config
 
 
 def _parser() -> ArgumentParser:

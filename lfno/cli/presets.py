@@ -21,6 +21,13 @@ def available(kind: str) -> list[str]:
     return sorted(path.stem for path in (CONFIGS / kind).glob("*.yaml"))
 
 
+def shipped_or_own(kind: str, name: str) -> Path:
+    """Return a user's file, or if there is none the shipped one of that name."""
+    shipped = Path(name).stem if Path(name).parent.name == kind else name
+    known = shipped in available(kind) and not Path(name).is_file()
+    return CONFIGS / kind / f"{shipped}.yaml" if known else Path(name)
+
+
 def take_option(arguments: list[str], name: str) -> tuple[str | None, list[str]]:
     """Remove every `--name value` and `--name=value`, and return the last value and the rest."""
     value, rest, words = None, [], iter(arguments)

@@ -1,6 +1,5 @@
 """`lfno.fit`: the fit command, for a notebook."""
 
-import json
 from collections.abc import Mapping
 from os import PathLike
 from typing import Any
@@ -17,6 +16,7 @@ from lfno.core.grid import Spacing
 from lfno.data import ROLES
 from lfno.errors import InputError
 from lfno.inference.surrogate import Surrogate
+from lfno.options import as_words
 
 
 def fit(
@@ -59,11 +59,10 @@ def fit(
     if arrays and spacing is None:
         raise InputError("Give the step in time, and along any space axis, as `spacing`.")
     name = operator if isinstance(operator, str) else f"{operator.__module__}.{operator.__name__}"
-    words = [f"--operator={name}", f"--recipe={recipe}"]
-    words += [f"--task={task}" if task else "--data=datamodules.ArrayData"]
-    for option, value in ({"run_dir": run_dir} | dict(options or {})).items():
-        text = value if isinstance(value, str | PathLike) else json.dumps(value)
-        words.append(f"--{option}={text}")
+    source = {"task": task} if task else {"data": "datamodules.ArrayData"}
+    words = as_words(
+        {"operator": name, "recipe": recipe, "run_dir": run_dir, **source, **(options or {})}
+    )
     steps = None if spacing is None else np.atleast_1d(spacing).tolist()
     run, surrogate = fit_run(*presets.take_choices(words), data or (arrays, Reading(steps, axes)))
     surrogate.metrics = run.read_metrics() if run.metrics.exists() else {}

@@ -121,6 +121,7 @@ class BasisOperator(nn.Module):
         lift = torch.randn(width, 1, initial_channels, 1) / self.from_initial.scale
         at_first = torch.eye(rank, rank // self.modes[0])[:, None]  # It starts constant in time.
         self.from_initial.coefficients.data[:] = lift * at_first
+        self.from_initial.requires_grad_(initial_channels > 0)
         self.from_forcing = BasisLayer(in_channels, width, rank) if in_channels else None
         self.bias = nn.Parameter(torch.zeros(1, width, rank))
         self.hidden = nn.ModuleList(BasisLayer(width, width, rank) for _ in range(count))

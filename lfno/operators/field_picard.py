@@ -265,7 +265,7 @@ class FieldPicard(nn.Module):
         units = spec.statistics["response"] if spec else None
         centre, deviation = (units.centre[0], units.deviation[0]) if units else (0.0, 1.0)
         shifted = np.polynomial.Polynomial(reaction)(np.polynomial.Polynomial([centre, deviation]))
-        return torch.tensor(shifted.coef * self.duration**self.order / deviation)
+        return torch.tensor(shifted.coef) * (self.duration**self.order / deviation)
 
 
 def simple_terms(species: int, inputs: int, degree: int) -> list[list[int]]:

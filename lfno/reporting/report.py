@@ -1,9 +1,7 @@
 """A comparison as a terminal table, CSV files and one self-contained HTML page."""
 
 import base64
-import csv
-import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lfno.files import atomic_write, inert
+from lfno.files import atomic_write, write_csv
 from lfno.reporting import overlays, plots
 from lfno.reporting.comparison import Contest, Entry
 from lfno.reporting.costs import Costs
@@ -90,9 +88,9 @@ def write_report(contests: list[Contest], folder: Path) -> Path:
         sections.append(
             {"contest": contest, "rows": list(map(cells, contest.entries)), "pictures": pictures}
         )
-    _write_csv(folder / "summary.csv", _summary_rows(contests))
-    _write_csv(folder / "runs.csv", _run_rows(contests))
-    _write_csv(folder / "curves.csv", _curve_rows(contests))
+    write_csv(folder / "summary.csv", summary_rows(contests))
+    write_csv(folder / "runs.csv", _run_rows(contests))
+    write_csv(folder / "curves.csv", _curve_rows(contests))
     template = Environment(
         loader=PackageLoader("lfno.reporting", "."), autoescape=True
     ).get_template("report.html")
@@ -101,7 +99,7 @@ def write_report(contests: list[Contest], folder: Path) -> Path:
     return page
 
 
-def _summary_rows(contests: list[Contest]) -> Iterator[list[Any]]:
+def summary_rows(contests: list[Contest]) -> Iterator[list[Any]]:
     yield [
         "data",
         "model",
@@ -143,10 +141,3 @@ def _curve_rows(contests: list[Contest]) -> Iterator[list[Any]]:
         yield from (
             [str(run.folder), *row] for row in zip(*(curve[name] for name in COLUMNS), strict=True)
         )
-
-
-def _write_csv(path: Path, rows: Iterable[list[Any]]) -> None:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(inert, row) for row in rows)
-    with atomic_write(path) as file:
-        file.write(text.getvalue().encode())

@@ -5,21 +5,20 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from pydoc import locate
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import yaml
+from filelock import FileLock, Timeout
 
 from lfno.errors import InputError
 from lfno.files import atomic_write
-from lfno.inference.checkpoint import load
-from lfno.inference.surrogate import Surrogate
 
 FORMAT = 1
-BATCHING = ("data.batch_size", "data.batches_per_epoch", "data.overlap")
+BATCHING = ("data.batch_size", "data.batches_per_epoch", "data.overlap", "data.resident")
 
 
 @dataclass(frozen=True)
@@ -29,31 +28,60 @@ class Run:
     folder: Path
 
     @classmethod
-    def create(cls, folder: Path | None, label: str, config: dict[str, Any]) -> "Run":
-        """Claim an empty folder, by default a new one under `logs/`, by writing its config."""
+    @contextmanager
+    def create(cls, folder: Path | None, label: str, config: dict[str, Any]) -> Iterator["Run"]:
+        """Hold an empty folder, by default a new one under `logs/`, and write its config."""
         if folder is None:
             Path("logs").mkdir(exist_ok=True)
             prefix = f"{cls.safe_name(label)}-{time.strftime('%Y%m%d-%H%M%S')}-"
             folder = Path("logs") / Path(tempfile.mkdtemp(prefix=prefix, dir="logs")).name
             folder.chmod(folder.parent.stat().st_mode)
-        run = cls(folder)
-        run.check_unused()
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with run.config.open("xb") as file:
-                file.write(_as_yaml(config))
-        except FileExistsError:
+        (run := cls(folder)).check_unused()
+        with run.held():
             run.check_unused()
-        return run
+            run.write_config(config)
+            yield run
 
     def check_unused(self) -> None:
-        """Refuse a folder that holds anything."""
-        if self.folder.exists() and (self.folder.is_file() or any(self.folder.iterdir())):
-            resume = f", or resume it with `--ckpt_path {self.last}`" if self.last.exists() else ""
+        """Refuse a folder that holds anything but what a fit killed at its start leaves."""
+        entries = self.folder.iterdir() if self.folder.is_dir() else ()
+        if self.folder.is_file() or any(
+            x.suffix != ".partial" and x != self._lock for x in entries
+        ):
+            resume = f", or resume it with `--ckpt_path {self.last}`" if self.has_config() else ""
             raise InputError(
                 f"{self.folder} is in use, and a run is never overwritten. Choose another "
                 f"`--run_dir`{resume}."
             )
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other fits out of the folder, for as long as this process lives."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self._lock).acquire(timeout=0.5)
+        except Timeout:
+            raise InputError(f"Another fit is running in {self.folder}.") from None
+        with lock:
+            for partial in self.folder.glob(".*.partial"):
+                partial.unlink()
+            yield
+
+    def is_busy(self) -> bool:
+        """Whether a fit is running in the folder."""
+        try:
+            with FileLock(self._lock, timeout=0) if self._lock.exists() else nullcontext():
+                return False
+        except Timeout:
+            return True
+
+    def has_config(self) -> bool:
+        """Whether a fit has begun here."""
+        return self.config.is_file()
+
+    @property
+    def _lock(self) -> Path:
+        return self.folder / ".lock"
 
     @staticmethod
     def safe_name(label: str) -> str:
@@ -72,16 +100,6 @@ class Run:
         if not run.config.is_file():
             raise InputError(f"{path} is not a run folder, nor in one: there is no {run.config}.")
         return run
-
-    @classmethod
-    def load_surrogate(cls, path: Path) -> tuple[Surrogate, dict[str, Any]]:
-        """Load a run folder or a checkpoint, and the config beside it if there is one."""
-        run = cls.at(path)
-        config = run.read_config() if run.config.is_file() else {}
-        kind = config.get("operator", {}).get("class_path", "lfno.")
-        return load(
-            path, operator=None if kind.startswith("lfno.") else cast(type, locate(kind))
-        ), config
 
     @property
     def config(self) -> Path:
@@ -125,7 +143,7 @@ class Run:
 
     def read_curve(self) -> dict[str, np.ndarray]:
         """Return the learning curve by column."""
-        header, *rows = self.curve.read_text().splitlines()
+        header, *rows = self.curve.read_text().split("\n")[:-1]  # A row may be half written.
         names = header.split(",")
         table = np.array([row.split(",") for row in rows], dtype=float).reshape(-1, len(names))
         return dict(zip(names, table.T, strict=True))

@@ -1,6 +1,7 @@
 """Gradient descent on the relative error."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
@@ -18,6 +19,8 @@ from lfno.training.module import OperatorModule
 from lfno.training.resolution import coarsest_stride
 from lfno.training.schedules import Cosine, Schedule, budget_used
 
+_MODES = "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
+
 
 class AdamModule(OperatorModule):
     """Trains any operator with Adam.
@@ -33,6 +36,8 @@ class AdamModule(OperatorModule):
         schedule: The learning rate over time. By default `Cosine`.
         stride: Train on every so many time steps; `auto` takes the most that resolve the data.
             Validation and testing use them all.
+        compile: Train through `torch.compile`: true, one of its modes, or one of its back ends.
+            `reduce-overhead` runs the step as a CUDA graph.
     """
 
     def __init__(
@@ -45,6 +50,7 @@ class AdamModule(OperatorModule):
         decoupled_weight_decay: bool = True,
         schedule: Schedule | None = None,
         stride: int | Literal["auto"] = 1,
+        compile: bool | str = False,
     ) -> None:
         super().__init__(operator)
         if not (
@@ -58,6 +64,11 @@ class AdamModule(OperatorModule):
             )
         if stride != "auto":
             check_at_least(1, stride=stride)
+        if isinstance(compile, str) and compile not in (*_MODES, *torch.compiler.list_backends(())):
+            raise InputError(
+                f"`compile` must be true, false, a back end, or one of {', '.join(_MODES)}."
+            )
+        self.compile_with = compile
         self.lr, self.schedule, self.stride = lr, schedule or Cosine(), stride
         self.settings: dict[str, Any] = {
             "betas": tuple(betas),
@@ -83,6 +94,10 @@ class AdamModule(OperatorModule):
         decayed, poles = self.trainer.optimizers[0].param_groups
         decayed.update(self.settings)
         poles.update(self.settings, weight_decay=0.0)
+        self._loss: Callable[..., Tensor] = self.loss
+        if how := "default" if self.compile_with is True else self.compile_with:
+            options: dict[str, Any] = {"mode" if how in _MODES else "backend": how}
+            self._loss = torch.compile(self.loss, dynamic=False, **options)
         stride = self.stride
         self._stride = (
             coarsest_stride(self.data.splits.train.in_memory()) if stride == "auto" else stride
@@ -95,10 +110,15 @@ class AdamModule(OperatorModule):
 
     def training_step(self, batch: Trajectories) -> Tensor:
         step, *space = self.data.splits.spacing
-        batch = batch.in_time(slice(None, None, self._stride))
-        prediction = self.surrogate.respond(batch, (step * self._stride, *space))
-        units = self.surrogate.units["response"]
-        errors = batch.masked(units.scale(prediction - batch.response)).flatten(1).norm(dim=1)
-        loss = batch.share * (errors / loss_scale(self.surrogate, batch)).mean()
+        coarse = batch.in_time(slice(None, None, self._stride)) if self._stride > 1 else batch
+        loss = self._loss(coarse, (step * self._stride, *space))
         self.record_loss(loss, batch)
         return loss
+
+    def loss(self, batch: Trajectories, spacing: tuple[float, ...]) -> Tensor:
+        """Return this rank's part of the batch's mean relative error."""
+        misfit = self.surrogate.units["response"].scale(
+            self.surrogate.respond(batch, spacing) - batch.response
+        )
+        errors = batch.masked(misfit).flatten(1).norm(dim=1)
+        return batch.share * (errors / loss_scale(self.surrogate, batch)).mean()

@@ -1,6 +1,7 @@
 """What training is for every operator, whatever its optimiser."""
 
 import math
+import time
 from typing import Any
 
 import torch
@@ -63,11 +64,14 @@ class OperatorModule(LightningModule):
 
     def record_loss(self, loss: Tensor, batch: Trajectories) -> None:
         """Count a training step. Nothing is read back from the device until the epoch ends."""
-        self._losses.append(loss.detach())
+        self._losses.append(loss.detach().clone())  # A CUDA graph reuses its output.
         if self._first_loss is None:
-            self._first_loss = loss.detach()
+            self._first_loss = self._losses[0]
         if batch.share:
             self.samples_seen += round(len(batch) * self.trainer.world_size / batch.share)
+
+    def on_train_epoch_start(self) -> None:
+        self._since = time.perf_counter(), self.samples_seen
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self.trainer.global_step == self.trainer.max_steps:
@@ -91,9 +95,10 @@ class OperatorModule(LightningModule):
                 f"Training diverged: the loss was {loss:.3g} in epoch {self.current_epoch}. Try a "
                 "lower `--model.lr`."
             )
-        self.log_dict(
-            {"train/loss": loss, "samples": float(self.samples_seen)}, rank_zero_only=True
-        )
+        (then, seen), self._since = self._since, (time.perf_counter(), self.samples_seen)
+        speed = (self.samples_seen - seen) / (self._since[0] - then)
+        progress = {"samples": float(self.samples_seen), "train/samples_per_second": speed}
+        self.log_dict({"train/loss": loss} | progress, rank_zero_only=True)
 
     def validation_step(self, batch: Trajectories) -> None:
         self._score(batch, self.validation_errors)
@@ -120,6 +125,7 @@ class OperatorModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["lfno"] = checkpoint_format.describe(self.surrogate)
+        checkpoint["module"] = type(self).__name__
         checkpoint["samples_seen"] = self.samples_seen
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -22,6 +22,6 @@ def test_a_run_goes_online_only_for_a_user_who_is_logged_in(
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setattr(wandb, "init", init)
     monkeypatch.setattr(wandb, "login", lambda prompt, verify: logged_in and not prompt)
-    wandb_logger(tmp_path, {"labels": {"task": "heat"}}).experiment.finish()
+    wandb_logger(tmp_path, {"task": "heat"}, {}).experiment.finish()
     wandb.teardown()  # W&B remembers the environment that it first saw.
     assert started == modes

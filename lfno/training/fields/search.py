@@ -117,9 +117,11 @@ class FieldSearch:
         half = [min(max(n // 2, 3), 64) for n in points]
         kinds = "trigonometric", "polynomial"
         options["kind"] = min(kinds, key=lambda kind: error(kind=kind, size=half))
-        size, enough = [min(n, 8) for n in half], max(1e-3, 2 * error(size=half))
-        while size != half and error(size=size) > enough:
-            size = [min(n + n // 4, most) for n, most in zip(size, half, strict=True)]
+        # A nonlinearity makes detail that a coarse grid does not show, and few nodes cost little.
+        most = [max(n, min(3 * p // 2, 24)) for n, p in zip(half, points, strict=True)]
+        size, enough = [min(n, 8) for n in most], max(1e-3, 2 * error(size=most))
+        while size != most and error(size=size) > enough:
+            size = [min(n + n // 4, top) for n, top in zip(size, most, strict=True)]
         return options | {"size": size}
 
     def _forms(self) -> Iterator[dict[str, Any]]:
@@ -149,6 +151,7 @@ class FieldSearch:
             changes.insert(1, {"boundary": [{"neumann": "robin"}.get(end, end) for end in faces]})
         if (units := options.get("units") or 0) < 12 and "reaction" not in self.given:
             changes.append({"units": units + 4})
+        changes += [x for x in self._finer(best) if "size" in x]  # Diffusion may have hidden it.
         trials = [
             partial(self._changed, best, change)
             for change in changes
@@ -158,7 +161,7 @@ class FieldSearch:
         fixed = {"species", "terms", "reaction", "diffusion"} & self.given.keys()
         if best.error > _NEAR / 10 and not fixed and operator.species == self.outputs:
             trials.insert(
-                0 if best.error > _NEAR else len(trials), partial(self._with_hidden_species, best)
+                2 if best.error > _NEAR else len(trials), partial(self._with_hidden_species, best)
             )
         for trial in trials:
             if best.error <= self.tolerance or self.spent:

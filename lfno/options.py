@@ -1,0 +1,54 @@
+"""Options as the words of a command line."""
+
+import ast
+import json
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from typing import Any
+
+_GROUPS = "operator", "model", "data", "trainer", "seed_everything", "log_checkpoint"
+_SHARES = "trainer.limit_", "trainer.val_check_", "trainer.overfit_"
+_TEXT = "path", "inputs", "outputs", "initial", "parameters", "time", "pattern"
+
+
+def as_words(options: Mapping[str, Any]) -> list[str]:
+    """Spell options as `--name=value`."""
+    return [
+        f"--{name}={value if isinstance(value, str | PathLike) else json.dumps(value)}"
+        for name, value in options.items()
+    ]
+
+
+def from_python_spellings(arguments: list[str]) -> list[str]:
+    """Respell what `wandb agent` passes: `None`, `False`, `8.0` for 8, and nested groups."""
+    return [respelled for word in arguments for respelled in _respelled(word)]
+
+
+def _respelled(word: str) -> list[str]:
+    name, equals, text = word.removeprefix("--").partition("=")
+    if not (word.startswith("--") and equals and name.split(".")[0] in _GROUPS):
+        return [word]
+    try:
+        value = None if text == "null" else ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return [word]
+    named = name.startswith("data.") and name.endswith(_TEXT) and not isinstance(value, list | None)
+    if named or isinstance(value, str | complex | set | bytes) or value is ...:
+        return [word]
+    if isinstance(value, float) and value == 1 and name.startswith(_SHARES):
+        return [word]  # To Lightning, 1.0 is all of the batches and 1 is one of them.
+    return as_words(dict(_flattened(name, value)))
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict) and "class_path" not in value and not name.endswith("ranges"):
+        for key, inner in value.items():
+            yield from _flattened(f"{name}.{key}", inner)
+    else:
+        yield name, _whole(value)
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_whole, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,54 @@
+"""Which code a run folder's config may name. The folder may be a stranger's."""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from lfno.errors import InputError
+
+_OURS = "lfno", "datamodules", "lightning"
+
+
+def check_config(config: dict[str, Any], folder: Path) -> None:
+    """Allow our classes and Lightning's, the user's own modules, and packages in `LFNO_TRUST`."""
+    trusted = {"__main__", *os.environ.get("LFNO_TRUST", "").split(",")}
+    for key, path in _named_code(config):
+        package = path.partition(".")[0]
+        if not (
+            package in trusted
+            or (key == "class_path" and package in _OURS)
+            or _is_own(package, folder)
+        ):
+            raise InputError(
+                f"The config in {folder} names {path}, which is not among your own modules here. "
+                "Run "
+                f"from the folder that has it, or if you trust it set LFNO_TRUST={package}."
+            )
+
+
+def _named_code(value: Any) -> Iterator[tuple[str, str]]:
+    children = value.items() if isinstance(value, dict) else ()
+    for key, child in [("", x) for x in value] if isinstance(value, list) else children:
+        if isinstance(child, str) and key in ("class_path", "function"):
+            yield key, child
+        yield from _named_code(child)
+
+
+def _is_own(package: str, folder: Path) -> bool:
+    """Whether a module is neither installed nor in the run folder. This does not import it."""
+    spec = (
+        find_spec(package)
+        if package.isidentifier() and package not in (*_OURS, *sys.stdlib_module_names)
+        else None
+    )
+    if spec is None:
+        return False
+    foreign: list[Path | str] = [folder, *map(sysconfig.get_path, ("purelib", "platlib"))]
+    homes = [spec.origin] if spec.origin else list(spec.submodule_search_locations or ())
+    return not any(
+        Path(x).resolve().is_relative_to(Path(y).resolve()) for x in homes for y in foreign
+    )

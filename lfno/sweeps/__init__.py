@@ -1,0 +1,1 @@
+"""Running a sweep file of Weights & Biases locally, with no account."""

@@ -1,0 +1,144 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from numpy.testing import assert_allclose
+
+import lfno
+from lfno.inference import checkpoint
+
+DATA = "--data.samples 20 --data.steps 64 --data.batches_per_epoch 5"
+FIT = f"fit --task duffing_c05 --operator fno {DATA}"
+STORED = Path(__file__).parents[1] / "format_1"
+
+
+def error(folder):
+    return json.loads((folder / "metrics.json").read_text())["test/rel_l2"]
+
+
+def test_ctrl_c_sigterm_and_a_kill_all_resume_to_the_same_result(
+    lfno_cli, launch, refusal, tmp_path
+):
+    command = f"{FIT} --trainer.max_epochs 150"
+    lfno_cli(command, "--run_dir", tmp_path / "whole")
+    curve = tmp_path / "run" / "curve.csv"
+    for rows, number in (10, signal.SIGINT), (25, signal.SIGTERM), (40, signal.SIGKILL):
+        fit = launch(f"lfno {command} --run_dir run --ckpt_path last")
+        while not curve.exists() or len(curve.read_text().split()) < rows:
+            assert fit.poll() is None, fit.stdout.read()
+            time.sleep(0.01)
+        fit.send_signal(number)
+        output = fit.communicate()[0]
+        if number != signal.SIGKILL:
+            assert (
+                fit.returncode == 128 + number
+                and "Resume with" in output
+                and "Traceback" not in output
+            )
+        assert all(lfno.load(path) for path in curve.parent.glob("*.ckpt"))
+    lfno_cli("fit --ckpt_path", tmp_path / "run" / "last.ckpt")
+    assert error(tmp_path / "run") == pytest.approx(error(tmp_path / "whole"), rel=1e-6)
+
+
+def test_two_fits_start_together_on_an_empty_cache(launch, tmp_path):
+    fits = [launch(f"lfno {FIT} --trainer.max_epochs 1", LFNO_CACHE_DIR="cache") for _ in range(2)]
+    assert [fit.communicate()[0].count("test/rel_l2") for fit in fits] == [1, 1]
+    assert (
+        len(list(tmp_path.glob("logs/*/metrics.json"))) == 2
+        and len(list(tmp_path.glob("cache/*.npz"))) == 1
+    )
+
+
+@pytest.fixture(scope="module")
+def fitted(lfno_cli, tmp_path_factory):
+    lfno_cli(
+        FIT,
+        "--trainer.max_epochs 2 --trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor "
+        "val/rel_l2 --run_dir",
+        folder := tmp_path_factory.mktemp("fitted"),
+    )
+    return folder
+
+
+@pytest.fixture
+def run(fitted, tmp_path):
+    return shutil.copytree(fitted, tmp_path / "run")
+
+
+def test_a_full_disk_gives_one_message_and_leaves_the_last_checkpoint(run, refusal, monkeypatch):
+    before, sync = (run / "last.ckpt").read_bytes(), os.fsync
+
+    def full(descriptor):
+        if os.fstat(descriptor).st_size > 50_000:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert "No space left" in refusal("fit --trainer.max_epochs 4 --ckpt_path", run / "last.ckpt")
+    assert (run / "last.ckpt").read_bytes() == before and not list(run.glob(".*.partial"))
+
+
+def test_options_given_with_a_checkpoint_take_effect(run, lfno_cli):
+    lfno_cli(
+        "fit --trainer.max_epochs 3 --model.lr 1e-7 --model.betas [0.5,0.6] --data.batch_size 2",
+        "--trainer.callbacks.patience 77 --ckpt_path",
+        run / "last.ckpt",
+    )
+    stored = checkpoint.read(run / "last.ckpt")
+    group = stored["optimizer_states"][0]["param_groups"][0]
+    assert group["lr"] < 1e-7 and group["betas"] == (0.5, 0.6)
+    assert stored["samples_seen"] == 10 * 7 + 5 * 2
+    assert [x["patience"] for x in stored["callbacks"].values() if "patience" in x] == [77]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--operator.width 8", "cannot become 8"),
+        ("--operator lno", "cannot become lno"),
+        ("--operator.class_path lfno.LNO", "cannot become LNO"),
+        ("--data.samples 30", "other data"),
+        ("--model.lr 0.1", "would do nothing"),
+        ("--trainer.max_epochs 1", "max_epochs"),
+    ],
+)
+def test_options_that_cannot_take_effect_are_refused(run, refusal, options, cause):
+    assert cause in refusal("fit", options, "--ckpt_path", run / "last.ckpt")
+
+
+def test_nothing_that_a_checkpoint_or_its_folder_names_is_imported(run, refusal, monkeypatch):
+    (run / "planted.py").write_text("raise SystemExit('It ran.')")
+    monkeypatch.chdir(run)
+    monkeypatch.syspath_prepend(run)
+    stored = checkpoint.read(run)
+    stored["lfno"]["operator"] = "planted.Operator"
+    torch.save(stored, run / "best.ckpt")
+    with pytest.raises(lfno.InputError, match="never imports"):
+        lfno.load(run)
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["operator"]["class_path"] = "planted.Operator"
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    for command in (
+        "test .",
+        "predict . --input a.npz --output b.npz",
+        "fit --ckpt_path last.ckpt",
+    ):
+        assert "LFNO_TRUST=planted" in refusal(command)
+
+
+@pytest.mark.parametrize("name", ["lfno", "picard"])
+def test_a_stored_run_of_format_1_predicts_and_resumes(lfno_cli, tmp_path, name):
+    run = shutil.copytree(STORED / name, tmp_path / name)
+    forcing = 0.3 * np.sin(0.05 * np.arange(64))[None, None]
+    expected = json.loads((run / "expected.json").read_text())
+    assert_allclose(lfno.load(run / "last.ckpt").predict(forcing)[0, 0], expected, atol=1e-5)
+    lfno_cli("fit --trainer.max_epochs 3 --ckpt_path", run / "last.ckpt")
+    assert len((run / "curve.csv").read_text().split()) == 4

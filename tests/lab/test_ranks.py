@@ -1,0 +1,93 @@
+"""Several processes over gloo, on loopback."""
+
+import json
+import socket
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from lfno.inference import checkpoint
+
+ODE = "--task duffing_c05 --data.samples 74 --data.test_share 0.5 --data.steps 120 --data.step 0.05"
+FITS = {
+    "adam": f"{ODE} --operator lno --operator.layers 1 --data.batch_size 5 "
+    "--data.batches_per_epoch 6"
+    " --trainer.max_epochs 2 --trainer.precision 64",
+    "picard": f"{ODE} --operator picard --operator.states 2 --operator.units [1,0,0] "
+    "--data.batch_size 9"
+    " --model.search_budget 0.3 --trainer.max_epochs 2",
+    "fields": "--task allen_cahn --data.samples 74 --data.steps 8 --data.equation.points 24"
+    " --operator picard --model.tolerance 0.01 --data.batch_size 5 --trainer.max_epochs 2",
+}
+
+
+def assert_same(one, other):
+    weights = [checkpoint.read(folder / "last.ckpt")["state_dict"] for folder in (one, other)]
+    assert_close(*weights, rtol=1e-5, atol=1e-7)
+    metrics = [json.loads((folder / "metrics.json").read_text()) for folder in (one, other)]
+    for name in ("test/rel_l2", "test/rmse", "test/max_error", "val/rel_l2", "train/steps"):
+        assert metrics[0][name] == pytest.approx(metrics[1][name], rel=1e-4)
+    samples = [
+        (folder / "curve.csv").read_text().split()[-1].split(",")[3] for folder in (one, other)
+    ]
+    assert samples[0] == samples[1]
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_two_ranks_match_one_process_on_37_test_samples(lfno_cli, finish, tmp_path, name):
+    lfno_cli("fit", FITS[name], "--run_dir", tmp_path / "one")
+    output = finish(
+        f"lfno fit {FITS[name]} --config two_cpu_ranks --run_dir two", WANDB_MODE="offline"
+    )
+    assert output.count("test samples        37") == 1
+    assert len(list((tmp_path / "two" / "wandb").glob("offline-run-*"))) == 1
+    assert_same(tmp_path / "one", tmp_path / "two")
+
+
+def test_two_nodes_under_torchrun_generate_the_data_once(lfno_cli, launch, tmp_path):
+    (tmp_path / "counted.py").write_text(
+        "import datamodules\n"
+        "class Duffing(datamodules.Duffing):\n"
+        "    def simulate(self, *arguments):\n"
+        "        print('simulating', flush=True)\n"
+        "        return super().simulate(*arguments)\n"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    nodes = [
+        launch(
+            f"torchrun --nnodes 2 --node-rank {rank} --master-addr 127.0.0.1 --master-port {port} "
+            f"-m lfno fit {FITS['adam']} --data.equation counted.Duffing --trainer.num_nodes 2 "
+            "--trainer.strategy ddp --trainer.accelerator cpu --run_dir two",
+            GLOO_SOCKET_IFNAME="lo",
+        )
+        for rank in (0, 1)
+    ]
+    output = "".join(node.communicate(timeout=200)[0] for node in nodes)
+    assert [node.returncode for node in nodes] == [0, 0], output
+    assert output.count("simulating") == 1
+    lfno_cli("fit", FITS["adam"], "--run_dir", tmp_path / "one")
+    assert_same(tmp_path / "one", tmp_path / "two")
+
+
+TINY = f"{ODE} --operator.layers 2 --data.batches_per_epoch 20 --trainer.max_epochs 3"
+GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--trainer.precision bf16-mixed",
+        "--trainer.precision 64",
+        "--trainer.accumulate_grad_batches 2 --data.batches_per_epoch 40",
+        "--operator fno --model.compile aot_eager --data.resident true",
+        pytest.param("--trainer.accelerator gpu --trainer.precision 16-mixed", marks=GPU),
+        pytest.param("--trainer.accelerator gpu --trainer.precision bf16-mixed", marks=GPU),
+        pytest.param("--config gpu", marks=GPU),
+    ],
+)
+def test_each_way_of_computing_learns(lfno_cli, tmp_path, capsys, options):
+    lfno_cli("fit", TINY, options, "--run_dir", tmp_path)
+    assert float(capsys.readouterr().out.split()[1]) < 0.4
+    assert json.loads((tmp_path / "metrics.json").read_text())["train/steps"] == 60

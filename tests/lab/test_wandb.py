@@ -1,0 +1,131 @@
+import json
+import re
+
+import pytest
+import yaml
+
+import lfno
+from lfno.cli import presets
+from lfno.options import from_python_spellings
+from lfno.reporting.dashboard import workspace
+from lfno.training import tracking
+
+TINY = "--data.samples=20 --data.steps=64 --data.batches_per_epoch=3 --trainer.max_epochs=2"
+
+
+def test_an_offline_run_has_all_that_the_dashboard_names_and_resumes_as_itself(finish, tmp_path):
+    offline = {"WANDB_MODE": "offline"}
+    finish(
+        f"lfno fit --task duffing_c05 --operator fno {TINY} --log_checkpoint true --run_dir run",
+        **offline,
+    )
+    (folder,) = (tmp_path / "run" / "wandb").glob("offline-run-*")
+    records = finish(f"wandb leet inspect --json {folder}")
+    run = json.loads(finish(f"wandb leet summary {folder}"))
+    assert run["config"]["operator.width"] == 16 and run["config"]["task"] == "duffing_c05"
+    assert "tuned/fno/duffing_c05" in records and "best.ckpt" in records
+    panels = [
+        panel for section in workspace("lab", "lfno", "view").sections for panel in section.panels
+    ]
+    rows = [x["history"]["item"] for x in map(json.loads, records.splitlines()) if "history" in x]
+    for panel in panels:
+        if hasattr(panel, "y"):
+            assert sum({panel.x, *panel.y} <= row.keys() for row in rows) == 2
+        else:
+            assert set(getattr(panel, "metrics", None) or panel.media_keys) <= run["summary"].keys()
+    assert len(panels) > 12 and len(list(folder.glob("files/media/images/*.png"))) == len(
+        tracking.PICTURES
+    )
+
+    finish("lfno fit --ckpt_path run/last.ckpt --trainer.max_epochs 3", **offline)
+    assert len({x.name.rpartition("-")[2] for x in folder.parent.glob("offline-run-*")}) == 1
+    finish("lfno compare run --wandb", **offline)
+    assert list(tmp_path.glob("report/wandb/offline-run-*/files/media/table/comparison*"))
+
+
+def test_the_dashboard_is_saved_on_a_server(finish, stand_in):
+    assert "/lab/lfno?nw=" in finish("lfno dashboard", **stand_in.environment)
+    (saved,) = (x for x in stand_in.requests if "upsertView" in x["query"])
+    assert "val/rel_l2 against seconds" in saved["variables"]["spec"]
+
+
+def test_the_real_agent_runs_a_shipped_sweep_and_its_values_reach_the_model(
+    finish, stand_in, tmp_path
+):
+    path = presets.CONFIGS / "sweeps" / "duffing.yaml"
+    finish(f"wandb sweep --project lfno {path}", **stand_in.environment)
+    sweep = yaml.safe_load(path.read_text())
+    assert (
+        yaml.safe_load(stand_in.requests[-1]["variables"]["config"])["command"] == sweep["command"]
+    )
+    sweep["command"][1:1] = ["WANDB_MODE=offline"]  # The stand-in takes no runs.
+    sweep["command"][-1:-1] = TINY.split()
+    values = {
+        "model.lr": 1e-05,
+        "model.decoupled_weight_decay": False,
+        "model.weight_decay": 0.0,
+        "operator.width": 8.0,
+        "operator.layers": 3,
+        "operator.modes": [2],
+        "trainer.gradient_clip_val": None,
+    }
+    assert values.keys() == sweep["parameters"].keys()
+    two_ranks = values | {"trainer.devices": 2, "operator.width": 24.0}
+    stand_in.sweep = yaml.safe_dump(sweep)
+    stand_in.trials = [
+        {
+            "type": "run",
+            "run_id": f"run{k}",
+            "program": "lfno",
+            "args": {name: {"value": x} for name, x in trial.items()},
+        }
+        for k, trial in enumerate([values, two_ranks])
+    ]
+    output = finish("wandb agent --count 2 lab/lfno/abc", **stand_in.environment)
+    folders = [tmp_path / name for name in re.findall(r"run folder +(\S+)", output)]
+    assert [lfno.load(x).operator.lift.out_features for x in folders] == [8, 24], output
+    stored = lfno.inference.checkpoint.read(folders[0] / "last.ckpt")
+    assert stored["state_dict"]["surrogate.operator.in_time.departure"].shape == (3 * 8, 2, 2)
+    group = stored["optimizer_states"][0]["param_groups"][0]
+    assert group["decoupled_weight_decay"] is False and 0 < group["lr"] < 1e-5
+    assert (
+        yaml.safe_load((folders[0] / "config.yaml").read_text())["trainer"]["gradient_clip_val"]
+        is None
+    )
+    assert [(x / "wandb" / "id").read_text() for x in folders] == ["run0", "run1"]
+
+
+@pytest.mark.parametrize(
+    ("word", "path", "value"),
+    [
+        ("--operator.states=None", "operator.init_args.states", None),
+        ("--operator.general=False", "operator.init_args.general", False),
+        ("--operator.units=(1.0, 2, 3)", "operator.init_args.units", [1, 2, 3]),
+        ("--operator.interpolation=None", "operator.init_args.interpolation", None),
+        ("--data.outputs=None", "data.init_args.outputs", None),
+        ("--data.batches_per_epoch=None", "data.init_args.batches_per_epoch", None),
+        ("--data.test_forcing=None", "data.init_args.test_forcing", None),
+        ("--data={'equation': {'damping': 2.0}}", "data.init_args.equation.init_args.damping", 2.0),
+        ("--seed_everything=3.0", "seed_everything", 3),
+    ],
+)
+def test_pythons_spellings_reach_nested_options(capsys, word, path, value):
+    earlier = [
+        "--operator.states=3",
+        "--operator.interpolation=hold",
+        "--data.outputs=v",
+        "--data.test_forcing=Chirp",
+    ]
+    with pytest.raises(SystemExit, match="0"):
+        lfno.cli.main.main(
+            ["fit", "--task=duffing_c05", "--operator=picard", *earlier, word, "--print_config"]
+        )
+    config = yaml.safe_load(capsys.readouterr().out)
+    for key in path.split("."):
+        config = config[key]
+    assert config == value
+
+
+def test_names_and_shares_keep_their_spelling():
+    words = ["--data.inputs=1.0", "--run_dir=None", "--trainer.limit_val_batches=1.0"]
+    assert from_python_spellings(words) == words
