@@ -1,32 +1,68 @@
-"""Timing side by side."""
+"""Time and memory, measured side by side."""
 
+import ctypes
+import re
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+Job = Callable[[], object]
 
-def medians(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:
+
+def medians(*jobs: Job, rounds: int = 7) -> list[float]:
     """Return each job's median seconds. They take turns, so that drift affects all alike."""
     seconds: list[list[float]] = [[] for _ in jobs]
     for _ in range(rounds):
         for job, taken in zip(jobs, seconds, strict=True):
-            job()  # The previous job has emptied the caches.
-            start = time.perf_counter()
-            job()
-            taken.append(time.perf_counter() - start)
+            # The first call refills the caches, and tells how often a short job must repeat.
+            repeats = min(20, 1 + int(0.01 / seconds_of(job)))
+            taken.append(statistics.median(seconds_of(job) for _ in range(repeats)))
     return list(map(statistics.median, seconds))
 
 
-def adam_step(module: nn.Module, signal: Tensor, spacing: tuple[float, ...]) -> Callable[[], None]:
-    """Return one forward pass, backward pass and update."""
+def seconds_of(job: Job) -> float:
+    """Time one call, to the end of any work that it leaves on a GPU."""
+    start = time.perf_counter()
+    job()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def working_megabytes(job: Job) -> float:
+    """Return how far a call raises the GPU's allocations, or Linux's count of resident memory."""
+    if torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        job()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
+    before = _peak_kibibytes()
+    job()
+    return (_peak_kibibytes() - before) * 1024 / 1e6
+
+
+def _peak_kibibytes() -> int:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def training(module: nn.Module, signal: Tensor) -> Job:
+    """Return one forward pass, backward pass and Adam update."""
     optimiser = torch.optim.Adam(module.parameters(), lr=1e-5)
 
     def step() -> None:
         optimiser.zero_grad()
-        module(signal, spacing).square().mean().backward()
+        module(signal).square().mean().backward()
         optimiser.step()
 
     return step
+
+
+def inference(module: nn.Module, signal: Tensor) -> Job:
+    """Return one forward pass with no gradient."""
+    return torch.inference_mode()(lambda: module(signal))

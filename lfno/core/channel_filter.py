@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from lfno.core.cpu.lanes import LANES
-from lfno.core.cpu.recurrence import Recurrence
-from lfno.core.dispatch import constant, full_precision, tuned_path
+from lfno.core.cpu.recurrence import Recurrence, side_by_side
+from lfno.core.dispatch import constant, full_precision, tuned_float32
 from lfno.core.green import GreenFunction
 from lfno.core.poles import Part, PoleBank
 
@@ -49,7 +49,7 @@ class ChannelFilters(nn.Module):
             frequencies = 2 * math.pi / self.duration * torch.arange(harmonics).to(signal)
             gain = torch.view_as_complex(self.departure) * self.bank.transfer(frequencies)[:, 0, 0]
             basis = _harmonics(length, harmonics, step / self.duration, signal.dtype, signal.device)
-            if part == "full" and signal.dtype == torch.float32 and tuned_path(signal):
+            if part == "full" and tuned_float32(signal):
                 z, taps = self.bank.discretise(step)
                 poles = torch.cat([torch.expm1(z)[:, 0], taps[:, 0, 0, 0]], dim=1).mT
                 pairs = zip(self._in_lanes(poles), self._in_lanes(gain), strict=True)
@@ -63,7 +63,8 @@ class ChannelFilters(nn.Module):
     def _in_lanes(self, values: Tensor) -> tuple[Tensor, ...]:
         """Split complex (layer × channel, ..., n) into real (..., 2 n, channel) for each layer."""
         pairs = torch.view_as_real(values).flatten(-2).unflatten(0, (self.layers, -1))
-        return pad(pairs.movedim(1, -1), (0, -pairs.shape[1] % LANES)).contiguous().unbind()
+        together = side_by_side(width := pairs.shape[1])
+        return pad(pairs.movedim(1, -1), (0, -width % together)).tile(LANES // together).unbind()
 
 
 def _by_convolution(

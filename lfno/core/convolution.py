@@ -1,131 +1,112 @@
 """Convolution along time, for real or complex signals shaped (batch, group, in, time)."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-import numba
-import numpy as np
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lfno.core.dispatch import as_array, kernel, share_threads, tuned_path
+from lfno.core.cpu.spectra import correlate, mix, mix_back
+from lfno.core.dispatch import tuned_float32
+from lfno.core.spectral import mix_spectra
 
-_BLOCK = 2**18  # Padded values transformed at a time, so that the temporaries stay in cache.
-
-
-def convolve(signal: Tensor, weights: Tensor, start: Tensor | None = None) -> Tensor:
-    """Return y[b, g, o, n] = Σ weights[g, i, o, n - m] signal[b, g, i, m] over i and m.
-
-    `weights` holds the lags from 0 on, or twice as many, the second half being the negative
-    ones. `start`, shaped (group, in, 2, out, time), adds weight to the samples m = 0 and 1.
-    """
-    length = signal.shape[-1]
-    weights = _on_circle(weights, length, 2 * next_fast_len(length, real=True))
-    response = (_TunedFFT.apply if tuned_path(signal) else _by_fft)(signal, weights)
-    if start is None:
-        return response
-    first = signal[..., :2].transpose(0, 1).flatten(2)
-    by_group = response.transpose(0, 1)
-    total = by_group.flatten(2).baddbmm(first, start[:, :, :length].flatten(3).flatten(1, 2))
-    return total.view(by_group.shape).transpose(0, 1)
+_BLOCK = 2**17  # Padded values transformed at a time, so that the temporaries stay in cache.
 
 
-def _on_circle(weights: Tensor, length: int, size: int) -> Tensor:
-    """Insert zeros between the positive and the negative lags, to make `size` in all."""
-    if weights.shape[-1] == size:
-        return weights
-    zeros = weights.new_zeros(*weights.shape[:-1], size - weights.shape[-1])
-    return torch.cat([weights[..., :length], zeros, weights[..., length:]], dim=-1)
+class Convolution(NamedTuple):
+    """y[b, g, o, n] = Σ weights[g, i, o, n - m] signal[b, g, i, m] over i and m."""
+
+    transfer: Tensor
+    """The spectrum of the weights, on a circle long enough that nothing wraps around."""
+    start: Tensor | None
+    """(group, in, 2, out, time): extra weights on the samples m = 0 and 1."""
+
+    @classmethod
+    def of(cls, weights: Tensor, start: Tensor | None, length: int) -> "Convolution":
+        """`weights` holds `length` lags from 0 on, and may go on with as many negative ones."""
+        size = _circle(length)
+        if weights.shape[-1] not in (length, size):
+            zeros = weights.new_zeros(*weights.shape[:-1], size - weights.shape[-1])
+            weights = torch.cat([weights[..., :length], zeros, weights[..., length:]], dim=-1)
+        return cls(_transform(weights, size, "forward"), start)
+
+    def __call__(self, signal: Tensor) -> Tensor:
+        if tuned_float32(signal, self.transfer):
+            return _InBlocks.apply(signal, *self)
+        spectrum = _transform(signal, _circle(signal.shape[-1]))
+        response = _invert(mix_spectra(spectrum, self.transfer), signal)
+        if self.start is None:
+            return response
+        first, start = _start_matrices(signal, self.start)
+        return response + (first @ start).transpose(0, 1).view_as(response)
 
 
-def _transform(signal: Tensor, size: int) -> Tensor:
-    return (torch.fft.fft if signal.is_complex() else torch.fft.rfft)(signal, size)
+def _circle(length: int) -> int:
+    """Return the least size of at least twice the length that is even and has small factors."""
+    odd_parts = (1, 3, 5, 9, 15, 25, 27, 45)
+    return 2 * min(odd << (-(-length // odd) - 1).bit_length() for odd in odd_parts)
 
 
-def _invert(spectrum: Tensor, like: Tensor, size: int) -> Tensor:
+def _transform(signal: Tensor, size: int, norm: str = "backward") -> Tensor:
+    return (torch.fft.fft if signal.is_complex() else torch.fft.rfft)(signal, size, norm=norm)
+
+
+def _invert(spectrum: Tensor, like: Tensor) -> Tensor:
     invert = torch.fft.ifft if like.is_complex() else torch.fft.irfft
-    return invert(spectrum, size, norm="forward")[..., : like.shape[-1]]
+    return invert(spectrum, norm="forward")[..., : like.shape[-1]]
 
 
-def _by_fft(signal: Tensor, weights: Tensor) -> Tensor:
-    """The plain definition: a product of zero-padded spectra."""
-    size = weights.shape[-1]
-    spectra = _transform(signal, size), _transform(weights / size, size)
-    return _invert(torch.einsum("bgif,giof->bgof", *spectra), signal, size)
+def _start_matrices(signal: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
+    """Return (group, batch, in × 2) and (group, in × 2, out × time)."""
+    first = signal[..., :2].transpose(0, 1).flatten(2)
+    return first, start[:, :, : signal.shape[-1]].flatten(3).flatten(1, 2)
 
 
-class _TunedFFT(torch.autograd.Function):
-    """`_by_fft` in blocks, and with its adjoint written out, which halves its cost."""
+class _InBlocks(torch.autograd.Function):
+    """`Convolution` a few samples at a time, and with its adjoint written out."""
 
     @staticmethod
-    def forward(ctx: Any, signal: Tensor, weights: Tensor) -> Tensor:
-        size = ctx.size = weights.shape[-1]
-        ctx.count = max(1, _BLOCK // (size * weights.shape[0] * max(weights.shape[1:3])))
-        transfer = _transform(weights / size, size)
-        response = signal.new_empty(*signal.shape[:2], weights.shape[2], signal.shape[3])
-        spectra = []
-        for samples, spectrum in _spectra(signal, size, ctx.count):
-            response[samples] = _invert(_mix(spectrum, transfer), signal, size)
+    def forward(ctx: Any, signal: Tensor, transfer: Tensor, start: Tensor | None) -> Tensor:
+        transfer, (batch, groups, _, length) = transfer.contiguous(), signal.shape
+        values = _circle(length) * groups * max(transfer.shape[1:3])
+        # A block must also outweigh the transfer function, which each one reads in full.
+        ctx.count = max(_BLOCK * torch.get_num_threads() // values, min(transfer.shape[1:3]))
+        response, spectra = signal.new_empty(batch, groups, transfer.shape[2], length), []
+        for samples, spectrum in _spectra(signal, ctx.count):
+            response[samples] = _invert(mix(spectrum, transfer), signal)
             spectra += [spectrum] * ctx.needs_input_grad[1]
-        ctx.save_for_backward(transfer, *spectra)
+        if start is not None:
+            response.transpose(0, 1).flatten(2).baddbmm_(*_start_matrices(signal, start))
+        ctx.save_for_backward(signal[..., :2].clone(), transfer, start, *spectra)
         return response
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        transfer, *spectra = ctx.saved_tensors
-        reverse = transfer.transpose(1, 2).conj().resolve_conj().contiguous()
-        for_signal = gradient.new_empty(*gradient.shape[:2], transfer.shape[1], gradient.shape[3])
-        cross = torch.zeros(transfer.shape, dtype=transfer.dtype)
-        for index, (samples, adjoint) in enumerate(_spectra(gradient, ctx.size, ctx.count)):
-            for_signal[samples] = _invert(_mix(adjoint, reverse), gradient, ctx.size)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        opening, transfer, start, *spectra = ctx.saved_tensors
+        for_signal = gradient.new_empty(*opening.shape[:3], gradient.shape[3])
+        for_transfer = for_start = None
+        for index, (samples, adjoint) in enumerate(_spectra(gradient, ctx.count)):
+            for_signal[samples] = _invert(mix_back(adjoint, transfer), gradient)
             if spectra:
-                _correlate_spectra(as_array(spectra[index]), as_array(adjoint), cross.numpy())
-        invert = torch.fft.ifft if gradient.is_complex() else torch.fft.irfft
-        return for_signal, invert(cross, ctx.size)
+                for_transfer = correlate(spectra[index], adjoint, for_transfer)
+        if for_transfer is not None and not gradient.is_complex():
+            for_transfer[..., 1:-1] *= 2  # These bins stand for their mirror images too.
+        if start is not None:
+            first, matrix = _start_matrices(opening, start)
+            by_group, for_start = gradient.transpose(0, 1).flatten(2), torch.zeros_like(start)
+            for_signal[..., :2] += (by_group @ matrix.mH).transpose(0, 1).view_as(opening)
+            used = for_start[:, :, : opening.shape[3]]
+            used.copy_((first.mH @ by_group).view_as(used))
+        return for_signal, for_transfer, for_start
 
 
-def _spectra(signal: Tensor, size: int, count: int) -> Iterator[tuple[slice, Tensor]]:
+def _spectra(signal: Tensor, count: int) -> Iterator[tuple[slice, Tensor]]:
     """Yield the zero-padded spectra of `count` samples at a time."""
+    size = _circle(signal.shape[-1])
     padded = signal.new_zeros(min(count, len(signal)), *signal.shape[1:-1], size)
     for first in range(0, len(signal), count):
         block = signal[first : first + count]
         padded[: len(block), ..., : block.shape[-1]] = block
         yield slice(first, first + count), _transform(padded[: len(block)], size)
-
-
-def _mix(spectrum: Tensor, transfer: Tensor) -> Tensor:
-    batch, groups, _, bins = spectrum.shape
-    mixed = spectrum.new_empty(batch, groups, transfer.shape[2], bins)
-    share_threads()
-    _mix_spectra(as_array(spectrum), as_array(transfer), mixed.numpy())
-    return mixed
-
-
-@kernel(parallel=True)
-def _mix_spectra(spectrum: np.ndarray, transfer: np.ndarray, mixed: np.ndarray) -> None:
-    batch, groups, inputs, bins = spectrum.shape
-    for job in numba.prange(batch * groups):
-        g, b = divmod(np.int64(job), batch)
-        for o in range(transfer.shape[2]):
-            total = mixed[b, g, o]
-            for f in range(bins):
-                total[f] = 0
-            for i in range(inputs):
-                x, h = spectrum[b, g, i], transfer[g, i, o]
-                for f in range(bins):
-                    total[f] += x[f] * h[f]
-
-
-@kernel(parallel=True)
-def _correlate_spectra(spectrum: np.ndarray, adjoint: np.ndarray, cross: np.ndarray) -> None:
-    batch, groups, inputs, bins = spectrum.shape
-    for job in numba.prange(groups * inputs):
-        g, i = divmod(np.int64(job), inputs)
-        for b in range(batch):
-            for o in range(adjoint.shape[2]):
-                total, x, y = cross[g, i, o], spectrum[b, g, i], adjoint[b, g, o]
-                for f in range(bins):
-                    total[f] += x[f].conjugate() * y[f]

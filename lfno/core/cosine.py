@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from lfno.core.basis import Basis, along
 from lfno.core.dispatch import constant, full_precision
-from lfno.core.fourier import along
 
 
 class CosineMix(nn.Module):
@@ -23,25 +24,27 @@ class CosineMix(nn.Module):
 
     def forward(self, signal: Tensor) -> Tensor:
         with full_precision(signal) as signal:
-            axes = list(enumerate(zip(signal.shape[3:], self.modes, strict=True), start=3))
-            for axis, (size, count) in axes:
-                signal = along(signal, _cosines(size, count, signal.dtype, signal.device)[0], axis)
-            by_mode = signal.flatten(3).permute(3, 1, 0, 2)
-            mixed = (self.weight @ by_mode.flatten(2).contiguous()).view(by_mode.shape)
-            signal = mixed.permute(2, 1, 3, 0).contiguous().view(signal.shape)
-            for axis, (size, count) in axes:
-                signal = along(signal, _cosines(size, count, signal.dtype, signal.device)[1], axis)
-            return signal
+            sizes = zip(signal.shape[3:], self.modes, strict=True)
+            *outer, last = (_cosines(*size, signal.dtype, signal.device) for size in sizes)
+            return last.through(signal, partial(self._on_other_axes, outer))
+
+    def _on_other_axes(self, bases: list[Basis], coefficients: Tensor) -> Tensor:
+        for axis, basis in enumerate(bases, start=3):
+            coefficients = along(coefficients, basis.analysis.T, axis)
+        by_mode = coefficients.flatten(3).permute(3, 1, 0, 2)
+        mixed = (self.weight @ by_mode.flatten(2).contiguous()).view(by_mode.shape)
+        coefficients = mixed.permute(2, 1, 3, 0).contiguous().view(coefficients.shape)
+        for axis, basis in enumerate(bases, start=3):
+            coefficients = along(coefficients, basis.synthesis, axis)
+        return coefficients
 
 
 @constant
-def _cosines(
-    size: int, count: int, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """Return the (size, count) analysis, by the trapezoid rule, and the (count, size) synthesis."""
+def _cosines(size: int, count: int, dtype: torch.dtype, device: torch.device) -> Basis:
+    """Return the lowest cosines, whose coefficients come from the trapezoid rule."""
     cells, wavenumbers = max(size - 1, 1), torch.arange(count, dtype=torch.float64)[:, None]
     synthesis = torch.cos(math.pi * wavenumbers * torch.arange(size) / cells) * (wavenumbers < size)
     weighted = synthesis.clone()
     weighted[:, [0, -1]] /= 2
     analysis = weighted / (weighted * synthesis).sum(1, keepdim=True).clamp(min=0.5)
-    return analysis.T.contiguous().to(dtype).to(device), synthesis.to(dtype).to(device)
+    return Basis(analysis.to(dtype).to(device), synthesis.to(dtype).to(device))

@@ -39,6 +39,12 @@ def tuned_path(tensor: Tensor) -> bool:
     return tensor.is_cpu and not torch.compiler.is_compiling() and not _plain.get()
 
 
+def tuned_float32(*tensors: Tensor) -> bool:
+    """Whether a tuned CPU kernel that computes in float32 may serve these tensors."""
+    narrow = all(tensor.dtype in (torch.float32, torch.complex64) for tensor in tensors)
+    return narrow and tuned_path(tensors[0])
+
+
 def share_threads() -> int:
     """Give numba as many threads as torch has, and return their number."""
     threads = torch.get_num_threads()

@@ -1,4 +1,4 @@
-"""The lowest Fourier modes of a signal's trailing axes, and back.
+"""Maps that act on the lowest Fourier modes of a signal's trailing axes.
 
 Along the last axis, `m` modes are the wavenumbers 0 to m - 1. Along the others they are
 -(m - 1) to m - 1. Modes that the grid cannot hold count as zero. Coefficients are means, not
@@ -12,7 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lfno.core.basis import Basis, Mix, along
 from lfno.core.dispatch import constant
+from lfno.core.pointwise import Activation, Pointwise
 
 _FEW_MODES = 96  # Up to here a truncated DFT by matrix product beats the FFT.
 
@@ -22,39 +24,66 @@ def mode_shape(modes: Sequence[int]) -> tuple[int, ...]:
     return (*(2 * count - 1 for count in modes[:-1]), modes[-1])
 
 
-def to_modes(signal: Tensor, modes: Sequence[int]) -> Tensor:
-    """Map real (..., *grid) to complex (..., *mode_shape(modes))."""
-    size, count = signal.shape[-1], modes[-1]
-    if count <= _FEW_MODES:
-        analysis, _ = _real_dft(size, count, signal.dtype, signal.device)
-        spectrum = torch.view_as_complex((signal @ analysis).unflatten(-1, (count, 2)))
-    else:
-        spectrum = pad(torch.fft.rfft(signal, norm="forward"), (0, count - size // 2 - 1))
-    for axis, count in enumerate(modes[:-1], start=-len(modes)):
-        size = spectrum.shape[axis]
-        waves = _waves(size, count, spectrum.dtype, spectrum.device)
-        spectrum = along(spectrum, waves.mH / size, axis)
-    return spectrum
+def through_modes(
+    signal: Tensor,
+    modes: Sequence[int],
+    mix: Mix,
+    local: Pointwise | None = None,
+    activation: Activation | None = None,
+) -> Tensor:
+    """Return F⁻¹ mix(F a) + local(a), for a = activation(signal).
+
+    `mix` maps complex (batch, channel, ..., *mode_shape(modes)) to the same with other channels.
+    """
+    *outer, last = modes
+    waves = {
+        axis: _waves(signal.shape[axis], count, signal.dtype, signal.device)
+        for axis, count in enumerate(outer, start=-len(modes))
+    }
+
+    def on_other_axes(pairs: Tensor) -> Tensor:
+        # The waves' real and imaginary parts act apart, as real products, which are the faster.
+        for axis, (analysis, _) in waves.items():
+            real, imaginary = _complex(along(pairs, analysis, axis)).chunk(2, axis)
+            pairs = _pairs(real.add(imaginary, alpha=1j))
+        spectrum = mix(_complex(pairs))
+        for axis, (_, synthesis) in reversed(waves.items()):
+            both = _pairs(torch.cat([spectrum, 1j * spectrum], axis))
+            spectrum = _complex(along(both, synthesis, axis))
+        return _pairs(spectrum)
+
+    basis = _real_dft(signal.shape[-1], last, signal.dtype, signal.device)
+    return basis.through(signal, on_other_axes, local, activation)
 
 
-def from_modes(spectrum: Tensor, grid: Sequence[int]) -> Tensor:
-    """Map complex (..., *mode_shape(modes)) to real (..., *grid)."""
-    for axis, size in enumerate(grid[:-1], start=-len(grid)):
-        count = (spectrum.shape[axis] + 1) // 2
-        spectrum = along(spectrum, _waves(size, count, spectrum.dtype, spectrum.device), axis)
-    size, count = grid[-1], spectrum.shape[-1]
-    if count > _FEW_MODES:
+class _ByFFT(Basis):
+    """The lowest `count` modes, with no matrices."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def analyse(self, signal: Tensor) -> Tensor:
+        spectrum = torch.fft.rfft(signal, norm="forward")
+        return _pairs(pad(spectrum, (0, self.count - spectrum.shape[-1])))
+
+    def synthesise(self, coefficients: Tensor, points: int) -> Tensor:
         # A real signal has no imaginary part at DC or Nyquist, and back ends differ on one.
-        real_bins = 2 * torch.arange(count, device=spectrum.device) % size == 0
-        spectrum = torch.complex(spectrum.real, spectrum.imag.masked_fill(real_bins, 0))
-        return torch.fft.irfft(spectrum, size, norm="forward")
-    pairs = torch.view_as_real(spectrum).flatten(-2)
-    return pairs @ _real_dft(size, count, pairs.dtype, pairs.device)[1]
+        index = torch.arange(2 * self.count, device=coefficients.device)
+        spectrum = _complex(
+            coefficients.masked_fill((index == 1) | (index == points + 1) & (points % 2 == 0), 0)
+        )
+        return torch.fft.irfft(spectrum, points, norm="forward")
+
+    def _tuned(self, signal: Tensor) -> bool:
+        return False
 
 
-def along(signal: Tensor, matrix: Tensor, axis: int) -> Tensor:
-    """Apply a (from, to) matrix along one axis."""
-    return (signal.movedim(axis, -1) @ matrix).movedim(-1, axis)
+def _complex(pairs: Tensor) -> Tensor:
+    return torch.view_as_complex(pairs.unflatten(-1, (pairs.shape[-1] // 2, 2)))
+
+
+def _pairs(spectrum: Tensor) -> Tensor:
+    return torch.view_as_real(spectrum).flatten(-2)
 
 
 def _exponentials(size: int, wavenumbers: Tensor) -> Tensor:
@@ -65,18 +94,20 @@ def _exponentials(size: int, wavenumbers: Tensor) -> Tensor:
 
 
 @constant
-def _waves(size: int, count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return _exponentials(size, torch.arange(1 - count, count)).to(dtype).to(device)
+def _waves(size: int, count: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, ...]:
+    """Return the analysis and the synthesis: every wave's real part, then its imaginary part."""
+    waves = _exponentials(size, torch.arange(1 - count, count))
+    analysis, synthesis = (torch.cat([x.real, x.imag]) for x in (waves.conj() / size, waves))
+    return analysis.T.to(dtype).to(device), synthesis.to(dtype).to(device)
 
 
 @constant
-def _real_dft(
-    size: int, count: int, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """Return the (size, 2 count) analysis and (2 count, size) synthesis matrices."""
+def _real_dft(size: int, count: int, dtype: torch.dtype, device: torch.device) -> Basis:
+    """Return the basis whose coefficients are the modes' real and imaginary parts in turn."""
+    if count > _FEW_MODES:
+        return _ByFFT(count)
     wavenumbers = torch.arange(count)
     waves = _exponentials(size, wavenumbers)
     rows = torch.stack([waves.real, -waves.imag], dim=1)
     with_mirror = torch.where(2 * wavenumbers % size == 0, 1, 2)[:, None, None]
-    analysis, synthesis = (rows / size).flatten(0, 1).T, (with_mirror * rows).flatten(0, 1)
-    return analysis.contiguous().to(dtype).to(device), synthesis.to(dtype).to(device)
+    return Basis(*(x.flatten(0, 1).to(dtype).to(device) for x in (rows / size, with_mirror * rows)))

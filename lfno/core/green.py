@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lfno.core.convolution import convolve
+from lfno.core.convolution import Convolution
 from lfno.core.dispatch import constant
 
 
@@ -63,8 +63,12 @@ class GreenFunction(NamedTuple):
         starts = [None] * count if self.start is None else self.start.chunk(count)
         return list(map(GreenFunction, self.weights.chunk(count), starts))
 
+    def convolution(self, length: int) -> Convolution:
+        """Prepare it for records of `length` samples."""
+        return Convolution.of(self.weights, self.start, length)
+
     def __call__(self, signal: Tensor) -> Tensor:
-        return convolve(signal, self.weights, self.start)
+        return self.convolution(signal.shape[-1])(signal)
 
 
 def _delay(sequence: Tensor) -> Tensor:

@@ -2,28 +2,31 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
 
 from lfno.core.cpu.activations import ACTIVATIONS
 from lfno.core.cpu.network import FusedNetwork
-from lfno.core.dispatch import tuned_path
+from lfno.core.dispatch import tuned_float32
 from lfno.errors import InputError
 
 Activation = Literal["relu", "sin", "gelu"]
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+_ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: lambda signal: signal,
     "relu": torch.relu,
     "sin": torch.sin,
     "gelu": partial(nn.functional.gelu, approximate="tanh"),
 }
 
 
-def activation_function(name: Activation) -> Callable[[Tensor], Tensor]:
+def activation_function(name: Activation | None) -> Callable[[Tensor], Tensor]:
     """Look an activation up by name."""
     if name not in _ACTIVATIONS:
-        raise InputError(f"`activation` must be one of {', '.join(_ACTIVATIONS)}, got {name!r}.")
+        raise InputError(
+            f"`activation` must be one of {', '.join(get_args(Activation))}, got {name!r}."
+        )
     return _ACTIVATIONS[name]
 
 
@@ -45,7 +48,8 @@ class Pointwise(nn.Linear):
 class PointwiseNetwork(nn.Module):
     """A network with one hidden layer at every point, such as the papers' projection Q.
 
-    A `gated` unit is g · tanh(h), with its own weights for g and for h.
+    A `gated` unit is g · tanh(h), with its own weights for g and for h. A `residual` network adds
+    its input to its output.
     """
 
     def __init__(
@@ -54,8 +58,11 @@ class PointwiseNetwork(nn.Module):
         out_channels: int,
         hidden: int,
         activation: Activation | Literal["gated"],
+        *,
+        residual: bool = False,
     ) -> None:
         super().__init__()
+        self.residual = residual
         self.activate = _gated if activation == "gated" else activation_function(activation)
         self.activation_code = ACTIVATIONS.index(activation)
         self.first = Pointwise(in_channels, 2 * hidden if activation == "gated" else hidden)
@@ -63,8 +70,9 @@ class PointwiseNetwork(nn.Module):
 
     def forward(self, signal: Tensor) -> Tensor:
         first, second = self.first, self.second
-        if not (signal.dtype == first.weight.dtype == torch.float32 and tuned_path(signal)):
-            return second(self.activate(first(signal)))
+        if not tuned_float32(signal, first.weight):
+            response = second(self.activate(first(signal)))
+            return signal + response if self.residual else response
         weights = first.weight, first.bias, second.weight, second.bias
-        points = FusedNetwork.apply(self.activation_code, signal.flatten(2), *weights)
-        return points.unflatten(2, signal.shape[2:])
+        form = self.activation_code, self.residual
+        return FusedNetwork.apply(*form, signal.flatten(2), *weights).unflatten(2, signal.shape[2:])

@@ -1,11 +1,13 @@
 """The Laplace layer of LNO and LFNO."""
 
 import math
+from functools import partial
 
 from torch import Tensor, nn
 
 from lfno.core.dispatch import full_precision
-from lfno.core.fourier import from_modes, mode_shape, to_modes
+from lfno.core.fourier import mode_shape, through_modes
+from lfno.core.green import GreenFunction
 from lfno.core.grid import Counts, Spacing, check_signal, per_axis, time_step
 from lfno.core.pointwise import Pointwise
 from lfno.core.poles import Part, PoleBank
@@ -53,11 +55,7 @@ class PoleResidue(nn.Module):
             step = time_step(signal, spacing, self.duration)
             green = self.bank.green(signal.shape[2], step, part)
             if self.space_modes:
-                spectrum = to_modes(signal, self.space_modes)
-                by_mode = green(spectrum.flatten(3).movedim(3, 1))
-                spectrum = by_mode.movedim(1, 3).unflatten(3, spectrum.shape[3:]).contiguous()
-                response = from_modes(spectrum, signal.shape[3:])
-                return response if self.local is None else response + self.local(signal)
+                return through_modes(signal, self.space_modes, partial(_in_time, green), self.local)
             if self.local is None:
                 return green(signal[:, None]).squeeze(1)
             response = green.plus_instant(self.local.weight.T)(signal[:, None]).squeeze(1)
@@ -70,3 +68,9 @@ class PoleResidue(nn.Module):
     def transient(self, signal: Tensor, spacing: Spacing | None = None) -> Tensor:
         """Return the full response less the steady one: a sum of the decays exp(μt)."""
         return self.forward(signal, spacing, "transient")
+
+
+def _in_time(green: GreenFunction, spectrum: Tensor) -> Tensor:
+    """Convolve each spatial mode of (batch, channel, time, *modes) with its own Green function."""
+    by_mode = green(spectrum.flatten(3).movedim(3, 1))
+    return by_mode.movedim(1, 3).unflatten(3, spectrum.shape[3:]).contiguous()

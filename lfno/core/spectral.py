@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from lfno.core.dispatch import full_precision
-from lfno.core.fourier import from_modes, mode_shape, to_modes
+from lfno.core.cpu.spectra import MixSpectra
+from lfno.core.dispatch import full_precision, tuned_float32
+from lfno.core.fourier import mode_shape, through_modes
 from lfno.core.grid import Counts, Spacing, check_signal, per_axis
+from lfno.core.pointwise import Activation, Pointwise
 
 
 class SpectralConv(nn.Module):
@@ -23,16 +25,29 @@ class SpectralConv(nn.Module):
         shape = (in_channels, out_channels, *mode_shape(self.modes), 2)
         self.weight = nn.Parameter(torch.randn(shape) / (in_channels + out_channels) ** 0.5 / 2)
 
-    def forward(self, signal: Tensor, spacing: Spacing | None = None) -> Tensor:
+    def forward(
+        self,
+        signal: Tensor,
+        spacing: Spacing | None = None,
+        *,
+        local: Pointwise | None = None,
+        activation: Activation | None = None,
+    ) -> Tensor:
+        """Apply the layer, plus any `local` map, to the signal after any `activation`."""
         check_signal(signal, self.in_channels, len(self.modes))
         with full_precision(signal) as signal:
-            spectrum = to_modes(signal, self.modes)
-            mixed = mix_modes(spectrum, torch.view_as_complex(self.weight))
-            return from_modes(mixed, signal.shape[2:])
+            return through_modes(signal, self.modes, self._mix, local, activation)
+
+    def _mix(self, spectrum: Tensor) -> Tensor:
+        weight = torch.view_as_complex(self.weight)
+        mixed = mix_spectra(spectrum.flatten(2)[:, None], weight.flatten(2)[None])
+        return mixed.view(len(spectrum), *weight.shape[1:])
 
 
-def mix_modes(coefficients: Tensor, weight: Tensor) -> Tensor:
-    """Apply an (in, out, *modes) weight to (batch, in, *modes) coefficients."""
-    # Contiguous matrices let the BLAS take all modes in one batched call.
-    left, right = (x.flatten(2).permute(2, 0, 1).contiguous() for x in (coefficients, weight))
-    return (left @ right).permute(1, 2, 0).unflatten(2, weight.shape[2:]).contiguous()
+def mix_spectra(spectrum: Tensor, transfer: Tensor) -> Tensor:
+    """Apply (group, in, out, frequency) matrices to (batch, group, in, frequency) coefficients."""
+    if tuned_float32(spectrum, transfer):
+        return MixSpectra.apply(spectrum, transfer)
+    # Contiguous matrices let the BLAS take all frequencies in one batched call.
+    left, right = spectrum.permute(1, 3, 0, 2).contiguous(), transfer.movedim(3, 1).contiguous()
+    return (left @ right).permute(2, 0, 3, 1).contiguous()

@@ -7,8 +7,8 @@ from typing import NamedTuple, get_args
 import torch
 from torch import Tensor, nn
 
+from lfno.core.basis import along
 from lfno.core.dispatch import full_precision
-from lfno.core.fourier import along
 from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis
 from lfno.core.pointwise import Activation, Pointwise, activation_function
 from lfno.core.space import families

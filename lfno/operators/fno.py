@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_position
-from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
+from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork
 from lfno.core.spectral import SpectralConv
 from lfno.errors import InputError
 
@@ -43,7 +43,7 @@ class FNO(nn.Module):
             raise InputError(f"`padding` cannot be negative, got {padding}.")
         modes = per_axis(modes, extent)
         self.in_channels, self.axes, self.padding = in_channels, len(modes), padding
-        self.activate = activation_function(activation)
+        self.activation = activation
         self.lift = Pointwise(in_channels + self.axes, width)
         self.spectral = nn.ModuleList(SpectralConv(width, width, modes) for _ in range(layers))
         self.local = nn.ModuleList(Pointwise(width, width) for _ in range(layers))
@@ -57,6 +57,5 @@ class FNO(nn.Module):
         if self.padding:
             state = pad(state, [n for size in grid[::-1] for n in (0, round(self.padding * size))])
         for index, (spectral, local) in enumerate(zip(self.spectral, self.local, strict=True)):
-            state = self.activate(state) if index else state
-            state = spectral(state) + local(state)
+            state = spectral(state, local=local, activation=self.activation if index else None)
         return self.project(state[(..., *map(slice, grid))])

@@ -59,7 +59,7 @@ class GatedLFNO(nn.Module):
             CosineMix(width, space_modes) for _ in range(layers) if space_modes
         )
         self.gates = nn.ModuleList(
-            PointwiseNetwork(width, width, width, "gated") for _ in range(layers)
+            PointwiseNetwork(width, width, width, "gated", residual=True) for _ in range(layers)
         )
         self.forced = Pointwise(width, out_channels, bias=False)
         self.free = Pointwise(width, out_channels)
@@ -78,7 +78,7 @@ class GatedLFNO(nn.Module):
             state = in_time(state)
             if self.in_space:
                 state = state + self.in_space[layer](state)
-            state = state + gate(state)
+            state = gate(state)
         driven, undriven = state.split([len(state) - 1, 1])
         free_gain = self.free_gain.pow(3).view(-1, *[1] * self.axes)
         return self.forced(driven - undriven) + free_gain * self.free(undriven)

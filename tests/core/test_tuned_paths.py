@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 import lfno
 from lfno.core.channel_filter import ChannelFilters
-from lfno.core.pointwise import PointwiseNetwork
+from lfno.core.cosine import CosineMix
+from lfno.core.pointwise import Pointwise, PointwiseNetwork
 
 
 def assert_paths_agree(run, signal, module, tolerance=2e-5):
@@ -23,9 +24,9 @@ def assert_paths_agree(run, signal, module, tolerance=2e-5):
 
 
 @pytest.mark.parametrize("activation", ["relu", "sin", "gelu", "gated"])
-@given(st.integers(1, 9), st.integers(1, 5), st.integers(1, 21), st.integers(1, 300))
+@given(st.integers(1, 9), st.integers(1, 5), st.integers(1, 40), st.integers(1, 600))
 def test_fused_network(activation, inputs, outputs, hidden, points):
-    network = PointwiseNetwork(inputs, outputs, hidden, activation)
+    network = PointwiseNetwork(inputs, outputs, hidden, activation, residual=inputs == outputs)
     assert_paths_agree(network, 5 * torch.randn(3, inputs, points), network)
 
 
@@ -34,7 +35,7 @@ def test_fused_network_passes_nan_on(activation):
     assert PointwiseNetwork(1, 1, 4, activation)(torch.full((1, 1, 3), torch.nan)).isnan().all()
 
 
-@given(st.integers(1, 20), st.lists(st.integers(1, 40), min_size=1, max_size=2), st.integers(1, 5))
+@given(st.integers(1, 40), st.lists(st.integers(1, 40), min_size=1, max_size=2), st.integers(1, 5))
 def test_recurrence(width, grid, harmonics):
     filters = ChannelFilters(2, width, 3, harmonics, duration=1.0, band=20.0)
     torch.nn.init.normal_(filters.departure)
@@ -49,6 +50,34 @@ def test_recurrence(width, grid, harmonics):
 @pytest.mark.parametrize("part", ["full", "steady", "transient"])
 @given(st.lists(st.integers(1, 23), min_size=1, max_size=2))
 def test_fft_convolution(part, grid):
-    layer = lfno.PoleResidue(2, 3, poles=(3,) * len(grid)).double()
-    signal = torch.randn(2, 2, *grid, dtype=torch.float64)
-    assert_paths_agree(lambda x: layer(x, None, part), signal, layer, 1e-11)
+    layer = lfno.PoleResidue(2, 3, poles=(3,) * len(grid), local=True)
+    assert_paths_agree(lambda x: layer(x, None, part), torch.randn(2, 2, *grid), layer)
+
+
+def test_fft_convolution_in_several_blocks():
+    layer = lfno.PoleResidue(2, 2)
+    assert_paths_agree(layer, torch.randn(9, 2, 20_001), layer, 2e-4)
+
+
+@pytest.mark.parametrize("activation", [None, "relu", "sin", "gelu"])
+@given(
+    st.integers(1, 9),
+    st.integers(1, 6),
+    st.lists(st.integers(1, 9), max_size=2),
+    st.integers(1, 600),
+    st.integers(1, 40),
+)
+def test_fourier_layer(activation, inputs, outputs, rows, points, modes):
+    spectral = lfno.SpectralConv(inputs, outputs, (*[3] * len(rows), modes))
+    local = Pointwise(inputs, outputs) if modes % 2 else None
+    assert_paths_agree(
+        lambda x: spectral(x, local=local, activation=activation),
+        torch.randn(2, inputs, *rows, points),
+        torch.nn.ModuleList([spectral, local]),
+    )
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=2))
+def test_cosine_mix(space):
+    layer = CosineMix(5, [7] * len(space))
+    assert_paths_agree(layer, torch.randn(2, 5, 6, *space), layer)

@@ -1,88 +1,79 @@
-"""Activations over flat float32 arrays, as arithmetic that vectorises, accurate to about 1e-6."""
+"""Activations over tiles, as arithmetic on lanes, accurate to about 1e-6."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from lfno.core.cpu.lanes import LANES, at_least, at_most, load, magnitude, nearest, store
 from lfno.core.dispatch import kernel
 
-ACTIVATIONS = ("relu", "sin", "gelu", "gated")
-_RELU, _SIN, _GELU, _GATED = range(4)
-_f32: Any = np.float32
+ACTIVATIONS = (None, "relu", "sin", "gelu", "gated")
+NONE, _RELU, _SIN, _GELU, GATED = range(5)
 
 
 @kernel()
-def activate(kind: int, hidden: np.ndarray, active: np.ndarray) -> None:
-    """Write the activation of `hidden` to `active`."""
-    if kind == _RELU:
-        for t in range(len(hidden)):
-            active[t] = hidden[t] * _f32(hidden[t] > 0)
-    elif kind == _SIN:
-        for t in range(len(hidden)):
-            active[t] = _sine(hidden[t])[0]
-    elif kind == _GELU:
-        for t in range(len(hidden)):
-            active[t] = _gelu(hidden[t])[0]
-    else:
-        values = hidden[len(hidden) // 2 :]
-        for t in range(len(values)):
-            active[t] = hidden[t] * _tanh(values[t])
+def activate(kind: int, hidden: np.ndarray, units: int) -> None:
+    """Activate the first `units` rows in place. A gated unit's second row lies `units` further."""
+    for row in range(units if kind != NONE else 0):
+        for j in range(0, hidden.shape[1], LANES):
+            x = load(hidden, row, j)
+            if kind == _RELU:
+                x = at_least(x, 0)
+            elif kind == _SIN:
+                x = _sine(x)[0]
+            elif kind == _GELU:
+                x = _gelu(x)[0]
+            else:
+                x = x * _tanh(load(hidden, units + row, j))
+            store(hidden, row, j, x)
 
 
 @kernel()
-def activate_and_chain(
-    kind: int, hidden: np.ndarray, active: np.ndarray, dactive: np.ndarray
-) -> None:
-    """Write the activation to `active`, and replace `hidden` by its own gradient."""
-    if kind == _RELU:
-        for t in range(len(hidden)):
-            slope = _f32(hidden[t] > 0)
-            active[t], hidden[t] = slope * hidden[t], slope * dactive[t]
-    elif kind == _SIN:
-        for t in range(len(hidden)):
-            active[t], slope = _sine(hidden[t])
-            hidden[t] = slope * dactive[t]
-    elif kind == _GELU:
-        for t in range(len(hidden)):
-            active[t], slope = _gelu(hidden[t])
-            hidden[t] = slope * dactive[t]
-    else:
-        values = hidden[len(hidden) // 2 :]
-        for t in range(len(values)):
-            gate, squashed, gradient = hidden[t], _tanh(values[t]), dactive[t]
-            active[t], hidden[t] = gate * squashed, gradient * squashed
-            values[t] = gradient * gate * (_f32(1) - squashed * squashed)
+def activate_and_chain(kind: int, hidden: np.ndarray, gradient: np.ndarray, units: int) -> None:
+    """Do as `activate` does, and turn the activation's `gradient` into that of its argument."""
+    for row in range(units if kind != NONE else 0):
+        for j in range(0, hidden.shape[1], LANES):
+            x, outer = load(hidden, row, j), load(gradient, row, j)
+            if kind == _RELU:
+                value, slope = at_least(x, 0), x > 0
+            elif kind == _SIN:
+                value, slope = _sine(x)
+            elif kind == _GELU:
+                value, slope = _gelu(x)
+            else:
+                slope = _tanh(load(hidden, units + row, j))
+                value = x * slope
+                store(gradient, units + row, j, outer * (x - value * slope))
+            store(hidden, row, j, value)
+            store(gradient, row, j, outer * slope)
 
 
 @kernel(forceinline=True)
-def _sine(angle: float) -> tuple[float, float]:
+def _sine(angle: Any) -> tuple[Any, Any]:
     """Return the sine and cosine, by polynomials on [-π/2, π/2]."""
-    half_turns = np.rint(angle * _f32(1 / np.pi))
-    r = angle - half_turns * _f32(np.pi)
-    sign = _f32(1) - _f32(4) * abs(half_turns * _f32(0.5) - np.rint(half_turns * _f32(0.5)))
-    q = r * r
-    sine = _f32(-1.9806615e-4) + q * _f32(2.6000548e-6)
-    sine = _f32(1) + q * (_f32(-0.16666657) + q * (_f32(8.3330173e-3) + q * sine))
-    cosine = _f32(-1.3853704e-3) + q * _f32(2.3153932e-5)
-    cosine = _f32(0.99999995) + q * (_f32(-0.49999905) + q * (_f32(4.1663585e-2) + q * cosine))
-    return sign * r * sine, sign * cosine
+    half_turns = nearest(angle * (1 / math.pi))
+    r, turns = angle - half_turns * math.pi, 0.5 * half_turns
+    sign, q = 1 - 4 * magnitude(turns - nearest(turns)), r * r
+    sine = 1 + q * (-0.16666657 + q * (8.3330173e-3 + q * (-1.9806615e-4 + q * 2.6000548e-6)))
+    cosine = -0.49999905 + q * (4.1663585e-2 + q * (-1.3853704e-3 + q * 2.3153932e-5))
+    return sign * r * sine, sign * (0.99999995 + q * cosine)
 
 
 @kernel(forceinline=True)
-def _tanh(x: float) -> float:
+def _tanh(x: Any) -> Any:
     """Lambert's continued fraction at x / 2, cut after seven terms, then the double angle."""
-    half = _f32(0.5) * min(max(x, _f32(-9)), _f32(9))
+    half = 0.5 * at_most(at_least(x, -9), 9)
     q = half * half
-    top = half * (_f32(135135) + q * (_f32(17325) + q * (_f32(378) + q)))
-    bottom = _f32(135135) + q * (_f32(62370) + q * (_f32(3150) + q * _f32(28)))
-    return _f32(2) * top * bottom / (top * top + bottom * bottom)
+    top = half * (135135 + q * (17325 + q * (378 + q)))
+    bottom = 135135 + q * (62370 + q * (3150 + q * 28))
+    return 2 * top * bottom / (top * top + bottom * bottom)
 
 
 @kernel(forceinline=True)
-def _gelu(x: float) -> tuple[float, float]:
+def _gelu(x: Any) -> tuple[Any, Any]:
     """Return the tanh form of GELU and its slope."""
-    scale, cubic = _f32(np.sqrt(2 / np.pi)), _f32(0.044715) * x * x
-    squashed = _tanh(scale * x * (_f32(1) + cubic))
-    gate = _f32(0.5) * (_f32(1) + squashed)
-    steepness = scale * (_f32(1) + _f32(3) * cubic) * gate * (_f32(1) - squashed)
-    return x * gate, gate + x * steepness
+    scale, cubic = math.sqrt(2 / math.pi), 0.044715 * x * x
+    squashed = _tanh(scale * x * (1 + cubic))
+    gate = 0.5 + 0.5 * squashed
+    return x * gate, gate + x * scale * (1 + 3 * cubic) * gate * (1 - squashed)

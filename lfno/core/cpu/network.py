@@ -1,4 +1,7 @@
-"""`PointwiseNetwork` in float32, in tiles of points, so that its hidden layer stays in cache."""
+"""`PointwiseNetwork` in float32, a few units on a tile of points at a time.
+
+The hidden layer never leaves the cache. A bias is the weight of one more input, fixed at 1.
+"""
 
 from typing import Any
 
@@ -9,178 +12,157 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lfno.core.cpu.activations import activate, activate_and_chain
-from lfno.core.cpu.lanes import LANES, add_product, add_row_products
+from lfno.core.cpu.lanes import LANES
+from lfno.core.cpu.tiles import (
+    add_row_products,
+    add_up,
+    cut,
+    product,
+    read_row,
+    share,
+    tile,
+    write_row,
+)
 from lfno.core.dispatch import as_array, kernel, share_threads
 
-_TILE = 128
-_Layer = tuple[np.ndarray, np.ndarray]
+_UNITS = 16
+_Arrays = tuple[np.ndarray, ...]
 
 
 class FusedNetwork(torch.autograd.Function):
-    """second(activation(first(x))) for x shaped (batch, channel, point)."""
+    """second(activation(first(x))), plus x if `residual`, for x shaped (batch, channel, point)."""
 
     @staticmethod
-    def forward(ctx: Any, activation: int, signal: Tensor, *weights: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, activation: int, residual: bool, signal: Tensor, *weights: Tensor
+    ) -> Tensor:
         """`weights` are the first layer's matrix and bias, then the second's."""
-        signal = signal.contiguous()
-        ctx.save_for_backward(signal, *weights)
-        ctx.activation = activation
+        ctx.save_for_backward(signal := signal.contiguous(), *weights)
+        ctx.form = activation, residual
         result = signal.new_empty(len(signal), len(weights[3]), signal.shape[2])
-        _forward(activation, as_array(signal), *_layers(weights), result.numpy(), share_threads())
+        arrays = tuple(map(as_array, (signal, *weights)))
+        _forward(share_threads(), *ctx.form, arrays, result.numpy())
         return result
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        signal, *weights = ctx.saved_tensors
-        threads, for_signal = share_threads(), torch.empty_like(signal)
-        # Sums by thread and by lane. A bias is the weight of one more input, fixed at 1.
-        sums = [
-            np.zeros((threads, len(matrix), (matrix.shape[1] + 1) * LANES), np.float32)
-            for matrix in weights[::2]
-        ]
-        arrays = as_array(gradient), for_signal.numpy(), *sums
-        _backward(ctx.activation, as_array(signal), *_layers(weights), *arrays)
-        first, second = (torch.from_numpy(_add_up(partial)) for partial in sums)
-        return None, for_signal, first[:, :-1], first[:, -1], second[:, :-1], second[:, -1]
-
-
-def _layers(weights: Any) -> tuple[_Layer, _Layer]:
-    first, first_bias, second, second_bias = map(as_array, weights)
-    return (first, first_bias), (second, second_bias)
+        signal, first, _, second, _ = arrays = tuple(map(as_array, ctx.saved_tensors))
+        threads, for_signal = share_threads(), torch.empty(signal.shape, dtype=torch.float32)
+        sums = [np.zeros((threads, len(x), x.shape[1] + 1), np.float32) for x in (first, second)]
+        _backward(threads, *ctx.form, arrays, (as_array(gradient), for_signal.numpy(), *sums))
+        parts = (part for total in sums for part in np.hsplit(total.sum(0), [-1]))
+        first, first_bias, second, second_bias = (torch.from_numpy(x.copy()) for x in parts)
+        return None, None, for_signal, first, first_bias[:, 0], second, second_bias[:, 0]
 
 
 @kernel(parallel=True)
-def _forward(
-    activation: int,
-    signal: np.ndarray,
-    first: _Layer,
-    second: _Layer,
-    result: np.ndarray,
-    threads: int,
-) -> None:
+def _forward(threads: int, kind: int, residual: bool, arrays: _Arrays, result: np.ndarray) -> None:
     for thread in numba.prange(threads):
-        _forward_share(activation, signal, first, second, result, np.int64(thread), threads)
+        _forward_share(np.int64(thread), threads, kind, residual, arrays, result)
 
 
 @kernel(parallel=True)
-def _backward(
-    activation: int,
-    signal: np.ndarray,
-    first: _Layer,
-    second: _Layer,
-    gradient: np.ndarray,
-    for_signal: np.ndarray,
-    for_first: np.ndarray,
-    for_second: np.ndarray,
-) -> None:
-    for thread in numba.prange(len(for_first)):
-        results = for_signal, for_first[thread], for_second[thread]
-        _backward_share(
-            activation, signal, first, second, gradient, results, np.int64(thread), len(for_first)
-        )
+def _backward(threads: int, kind: int, residual: bool, arrays: _Arrays, results: _Arrays) -> None:
+    for thread in numba.prange(threads):
+        _backward_share(np.int64(thread), threads, kind, residual, arrays, results)
 
 
 @kernel()
 def _forward_share(
-    activation: int,
-    signal: np.ndarray,
-    first: _Layer,
-    second: _Layer,
-    result: np.ndarray,
-    thread: int,
-    threads: int,
+    thread: int, threads: int, kind: int, residual: bool, arrays: _Arrays, result: np.ndarray
 ) -> None:
-    x, hidden = _tile(signal.shape[1]), _tile(len(first[0]))
-    active, y = _tile(second[0].shape[1]), _tile(len(second[0]))
-    tiles = -(-signal.shape[2] // _TILE)
-    for job in _share(len(signal) * tiles, thread, threads):
-        sample, start = job // tiles, job % tiles * _TILE
-        _load(x, signal[sample], start)
-        _apply(first, x, hidden)
-        activate(activation, hidden.reshape(-1), active.reshape(-1))
-        _apply(second, active, y)
-        _store(result[sample], start, y)
+    signal, offsets = arrays[0], arrays[4]
+    (batch, channels, points), (first, second) = signal.shape, _in_groups(arrays)
+    tiles, columns = cut(points)
+    x, hidden = _with_ones(channels, columns), tile(first.shape[1], columns)
+    y = tile(len(offsets), columns)
+    for job in share(batch * tiles, thread, threads):
+        sample, start = job // tiles, job % tiles * columns
+        _read(x, signal[sample], start)
+        for row in range(len(y)):
+            for j in range(columns):
+                y[row, j] = offsets[row] + x[row, j] if residual else offsets[row]
+        for group in range(len(first)):
+            product(hidden, first[group], x, False)
+            activate(kind, hidden, _UNITS)
+            product(y, second[group], hidden, True)
+        _write(y, result[sample], start)
 
 
 @kernel()
 def _backward_share(
-    activation: int,
-    signal: np.ndarray,
-    first: _Layer,
-    second: _Layer,
-    gradient: np.ndarray,
-    results: tuple[np.ndarray, np.ndarray, np.ndarray],
-    thread: int,
-    threads: int,
+    thread: int, threads: int, kind: int, residual: bool, arrays: _Arrays, results: _Arrays
 ) -> None:
-    for_signal, for_first, for_second = results
-    (outputs, units), channels = second[0].shape, signal.shape[1]
-    back_first = first[0].T.copy(), np.zeros(channels, np.float32)
-    back_second = second[0].T.copy(), np.zeros(units, np.float32)
-    x, hidden, active = _tile(channels + 1), _tile(len(first[0])), _tile(units + 1)
-    dx, dactive, dy = _tile(channels), _tile(units), _tile(outputs)
-    tiles = -(-signal.shape[2] // _TILE)
-    for job in _share(len(signal) * tiles, thread, threads):
-        sample, start = job // tiles, job % tiles * _TILE
-        _load(x, signal[sample], start)
-        _load(dy, gradient[sample], start)
-        _apply(first, x, hidden)
-        _apply(back_second, dy, dactive)
-        activate_and_chain(activation, hidden.reshape(-1), active.reshape(-1), dactive.reshape(-1))
-        add_row_products(for_second, dy, active)
-        add_row_products(for_first, hidden, x)
-        _apply(back_first, hidden, dx)
-        _store(for_signal[sample], start, dx)
+    signal, (gradient, for_signal, for_first, for_second) = arrays[0], results
+    (batch, channels, points), (first, second) = signal.shape, _in_groups(arrays)
+    (groups, rows, _), outputs, (tiles, columns) = first.shape, second.shape[1], cut(points)
+    x, hidden, dhidden = _with_ones(channels, columns), tile(rows, columns), tile(rows, columns)
+    dx, dy = tile(channels, columns), tile(outputs, columns)
+    dfirst = tile(groups * rows, (channels + 1) * LANES).reshape(groups, rows, -1)
+    dsecond = tile(groups * _UNITS, outputs * LANES).reshape(groups, _UNITS, -1)
+    doffsets = tile(outputs, LANES)
+    for job in share(batch * tiles, thread, threads):
+        sample, start = job // tiles, job % tiles * columns
+        _read(x, signal[sample], start)
+        _read(dy, gradient[sample], start)
+        if residual:
+            _read(dx, gradient[sample], start)
+        for group in range(groups):
+            product(hidden, first[group], x, False)
+            product(dhidden, second[group].T, dy, False)
+            activate_and_chain(kind, hidden, dhidden, _UNITS)
+            add_row_products(dsecond[group], hidden[:_UNITS], dy)
+            add_row_products(dfirst[group], dhidden, x)
+            product(dx, first[group, :, :channels].T, dhidden, residual or group > 0)
+        add_row_products(doffsets, dy, x[channels:])
+        _write(dx, for_signal[sample], start)
+    units = arrays[3].shape[1]
+    add_up(for_second[thread, :, :units].T, dsecond.reshape(groups * _UNITS, -1))
+    add_up(for_second[thread, :, units:], doffsets)
+    for row in range(for_first.shape[1]):
+        group, place = _place(row, units)
+        add_up(for_first[thread, row : row + 1], dfirst[group, place:])
 
 
 @kernel()
-def _apply(layer: _Layer, x: np.ndarray, out: np.ndarray) -> None:
-    matrix, bias = layer
-    for row in range(len(out)):
-        offset = bias[row]
-        for t in range(_TILE):
-            out[row, t] = offset
-    add_product(out, matrix, x)
+def _in_groups(arrays: _Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first layer as (group, row, input and bias), the second as (group, out, unit)."""
+    _, matrix, bias, outputs, _ = arrays
+    (rows, channels), units = matrix.shape, outputs.shape[1]
+    groups = -(-units // _UNITS)
+    first = np.zeros((groups, rows // units * _UNITS, channels + 1), np.float32)
+    second = np.zeros((groups, len(outputs), _UNITS), np.float32)
+    for row in range(rows):
+        group, place = _place(row, units)
+        for channel in range(channels):
+            first[group, place, channel] = matrix[row, channel]
+        first[group, place, channels] = bias[row]
+        for output in range(len(outputs) if row < units else 0):
+            second[group, output, place] = outputs[output, row]
+    return first, second
 
 
 @kernel()
-def _share(jobs: int, thread: int, threads: int) -> range:
-    return range(jobs * thread // threads, jobs * (thread + 1) // threads)
+def _place(row: int, units: int) -> tuple[int, int]:
+    """Return the group of one of the first layer's rows, and its place there."""
+    return row % units // _UNITS, row // units * _UNITS + row % units % _UNITS
 
 
 @kernel()
-def _tile(rows: int) -> np.ndarray:
-    return np.ones((rows, _TILE), np.float32)
+def _with_ones(rows: int, columns: int) -> np.ndarray:
+    values = tile(rows + 1, columns)
+    values[rows] = 1
+    return values
 
 
 @kernel()
-def _load(tile: np.ndarray, source: np.ndarray, start: int) -> None:
+def _read(out: np.ndarray, source: np.ndarray, start: int) -> None:
     for row in range(len(source)):
-        values = source[row, start : start + _TILE]
-        for t in range(len(values)):
-            tile[row, t] = values[t]
-        for t in range(len(values), _TILE):
-            tile[row, t] = 0
+        read_row(out, row, source, row, start)
 
 
 @kernel()
-def _store(target: np.ndarray, start: int, tile: np.ndarray) -> None:
+def _write(values: np.ndarray, target: np.ndarray, start: int) -> None:
     for row in range(len(target)):
-        values = target[row, start : start + _TILE]
-        for t in range(len(values)):
-            values[t] = tile[row, t]
-
-
-@kernel()
-def _add_up(partial: np.ndarray) -> np.ndarray:
-    threads, rows, columns = partial.shape
-    sums = np.zeros((rows, columns // LANES), np.float32)
-    for thread in range(threads):
-        for row in range(rows):
-            for column in range(columns // LANES):
-                total = np.float32(0)
-                for lane in range(LANES):
-                    total += partial[thread, row, column * LANES + lane]
-                sums[row, column] += total
-    return sums
+        write_row(values, row, target, row, start)

@@ -1,4 +1,4 @@
-"""`ChannelFilter` in float32, as one recurrence per pole with the channels side by side in lanes.
+"""`ChannelFilters` in float32, as one recurrence per pole with the series side by side in lanes.
 
 A pole's state follows s[n] = s[n-1] + ρ s[n-1] + a x[n] + b x[n-1] + c x[n-2] from s[0] = 0.
 Keeping ρ = exp(μΔt) - 1 apart from the 1 preserves slow poles in float32. Row n + 1 of a tile is
@@ -13,18 +13,25 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lfno.core.cpu.lanes import LANES, accumulate, add_product, load, splat, store
+from lfno.core.cpu.lanes import LANES, load, splat, store
+from lfno.core.cpu.tiles import accumulate, product, share, tile
 from lfno.core.dispatch import as_array, kernel, share_threads
 
 _Array = np.ndarray
+_Arrays = tuple[np.ndarray, ...]
+
+
+def side_by_side(channels: int) -> int:
+    """Return how many channels lie together in the lanes. Further series fill the rest."""
+    return min(LANES, 1 << (channels - 1).bit_length())
 
 
 class Recurrence(torch.autograd.Function):
     """Filter (batch, channel, time, point).
 
     `poles` is (pole, 8, channel): ρ, a, b and c as real pairs. `gain` is (2 harmonics, channel),
-    also in pairs. Both have their channels padded to whole lanes. `analysis` is (2 harmonics, time)
-    and `synthesis` is (time, 2 harmonics).
+    also in pairs. Both have their channels padded to `side_by_side`, and repeated to fill the
+    lanes. `analysis` is (2 harmonics, time) and `synthesis` is (time, 2 harmonics).
     """
 
     @staticmethod
@@ -34,7 +41,8 @@ class Recurrence(torch.autograd.Function):
         tensors = signal.contiguous(), poles, gain, analysis, synthesis
         ctx.save_for_backward(*tensors)
         result = torch.empty_like(tensors[0])
-        _forward(tuple(map(as_array, tensors)), result.numpy(), share_threads())
+        together = side_by_side(signal.shape[1])
+        _forward(share_threads(), together, tuple(map(as_array, tensors)), result.numpy())
         return result
 
     @staticmethod
@@ -43,90 +51,77 @@ class Recurrence(torch.autograd.Function):
         arrays, threads = tuple(map(as_array, ctx.saved_tensors)), share_threads()
         for_signal = torch.empty(gradient.shape, dtype=gradient.dtype)
         sums = [np.zeros((threads, *array.shape), np.float32) for array in arrays[1:3]]
-        _backward(arrays, as_array(gradient), for_signal.numpy(), *sums)
+        results = as_array(gradient), for_signal.numpy(), *sums
+        _backward(threads, side_by_side(gradient.shape[1]), arrays, results)
         return for_signal, *(torch.from_numpy(partial.sum(0)) for partial in sums), None, None
 
 
 @kernel(parallel=True)
-def _forward(arrays: tuple[_Array, ...], result: _Array, threads: int) -> None:
+def _forward(threads: int, together: int, arrays: _Arrays, result: _Array) -> None:
     for thread in numba.prange(threads):
-        _forward_share(arrays, result, np.int64(thread), threads)
+        _forward_share(np.int64(thread), threads, together, arrays, result)
 
 
 @kernel(parallel=True)
-def _backward(
-    arrays: tuple[_Array, ...],
-    gradient: _Array,
-    for_signal: _Array,
-    for_poles: _Array,
-    for_gain: _Array,
-) -> None:
-    for thread in numba.prange(len(for_poles)):
-        results = for_signal, for_poles[thread], for_gain[thread]
-        _backward_share(arrays, gradient, results, np.int64(thread), len(for_poles))
+def _backward(threads: int, together: int, arrays: _Arrays, results: _Arrays) -> None:
+    for thread in numba.prange(threads):
+        _backward_share(np.int64(thread), threads, together, arrays, results)
 
 
 @kernel()
-def _forward_share(arrays: tuple[_Array, ...], result: _Array, thread: int, threads: int) -> None:
+def _forward_share(
+    thread: int, threads: int, together: int, arrays: _Arrays, result: _Array
+) -> None:
     signal, poles, gain, analysis, synthesis = arrays
-    x, y = _tile(signal.shape[2] + 2), _tile(signal.shape[2] + 2)
-    real, imaginary, alpha = _tile(len(x)), _tile(len(x)), _tile(len(gain))
-    for sample, first, point in _columns(signal, thread, threads):
-        _gather(x, signal[sample, first : first + LANES], point)
-        for n in range(len(x)):
+    rows = signal.shape[2] + 2
+    x, y, alpha = tile(rows, LANES), tile(rows, LANES), tile(len(gain), LANES)
+    for first, series in _jobs(signal, together, thread, threads):
+        _gather(x, signal, first, series, together)
+        for n in range(rows):
             store(y, n, 0, load(x, n, 0))
         for pole in poles:
-            _run(pole, first, x, real, imaginary)
-            for n in range(2, len(x) - 1):
-                accumulate(y, n, 0, load(real, n, 0))
-        _multiply(alpha, analysis, x[1:])
+            _run(pole, first, x, y, None)
+        product(alpha, analysis, x[1:], False)
         _rotate(alpha, gain, first, 1.0)
-        add_product(y[1:], synthesis, alpha)
-        _scatter(result[sample, first : first + LANES], point, y)
+        product(y[1:], synthesis, alpha, True)
+        _scatter(y, result, first, series, together)
 
 
 @kernel()
 def _backward_share(
-    arrays: tuple[_Array, ...],
-    gradient: _Array,
-    results: tuple[_Array, ...],
-    thread: int,
-    threads: int,
+    thread: int, threads: int, together: int, arrays: _Arrays, results: _Arrays
 ) -> None:
     signal, poles, gain, analysis, synthesis = arrays
-    for_signal, for_poles, for_gain = results
+    gradient, for_signal, for_poles, for_gain = results
     rows = signal.shape[2] + 2
-    x, dx, dy, real, imaginary = _tile(rows), _tile(rows), _tile(rows), _tile(rows), _tile(rows)
-    alpha, dalpha = _tile(len(gain)), _tile(len(gain))
-    for sample, first, point in _columns(signal, thread, threads):
-        _gather(x, signal[sample, first : first + LANES], point)
-        _gather(dy, gradient[sample, first : first + LANES], point)
+    x, dx, dy = tile(rows, LANES), tile(rows, LANES), tile(rows, LANES)
+    real, imaginary = tile(rows, LANES), tile(rows, LANES)
+    alpha, dalpha = tile(len(gain), LANES), tile(len(gain), LANES)
+    for first, series in _jobs(signal, together, thread, threads):
+        _gather(x, signal, first, series, together)
+        _gather(dy, gradient, first, series, together)
         for n in range(rows):
             store(dx, n, 0, load(dy, n, 0) if n else splat(0))
         for p in range(len(poles)):
             _run(poles[p], first, x, real, imaginary)
-            _run_adjoint(poles[p], first, x, real, imaginary, dy, dx, for_poles[p])
-        accumulate(dx, 1, 0, splat(2) * load(dx, 0, 0))
-        accumulate(dx, 2, 0, splat(-1) * load(dx, 0, 0))
-        _multiply(alpha, analysis, x[1:])
-        _multiply(dalpha, synthesis.T, dy[1:])
+            _run_adjoint(poles[p], first, x, real, imaginary, dy, dx, for_poles[thread, p])
+        accumulate(dx, 1, 0, 2 * load(dx, 0, 0))
+        accumulate(dx, 2, 0, -1 * load(dx, 0, 0))
+        product(alpha, analysis, x[1:], False)
+        product(dalpha, synthesis.T, dy[1:], False)
         for k in range(0, len(gain), 2):
-            a, b, da, db = (
-                load(alpha, k, 0),
-                load(alpha, k + 1, 0),
-                load(dalpha, k, 0),
-                load(dalpha, k + 1, 0),
-            )
-            accumulate(for_gain, k, first, da * a + db * b)
-            accumulate(for_gain, k + 1, first, db * a - da * b)
+            a, b = load(alpha, k, 0), load(alpha, k + 1, 0)
+            da, db = load(dalpha, k, 0), load(dalpha, k + 1, 0)
+            accumulate(for_gain[thread], k, first, da * a + db * b)
+            accumulate(for_gain[thread], k + 1, first, db * a - da * b)
         _rotate(dalpha, gain, first, -1.0)
-        add_product(dx[1:], analysis.T, dalpha)
-        _scatter(for_signal[sample, first : first + LANES], point, dx)
+        product(dx[1:], analysis.T, dalpha, True)
+        _scatter(dx, for_signal, first, series, together)
 
 
 @kernel()
-def _run(pole: _Array, first: int, x: _Array, real: _Array, imaginary: _Array) -> None:
-    """Record one pole's states."""
+def _run(pole: _Array, first: int, x: _Array, real: _Array, imaginary: _Array | None) -> None:
+    """Record one pole's states, or with no `imaginary` add their real parts to `real`."""
     rho_re, rho_im, a_re, a_im, b_re, b_im, c_re, c_im = _unpack(pole, first)
     re = im = splat(0)
     for n in range(2, len(x) - 1):
@@ -134,8 +129,11 @@ def _run(pole: _Array, first: int, x: _Array, real: _Array, imaginary: _Array) -
         step_re = a_re * now + b_re * before + c_re * earlier + rho_re * re - rho_im * im
         step_im = a_im * now + b_im * before + c_im * earlier + rho_re * im + rho_im * re
         re, im = re + step_re, im + step_im
-        store(real, n, 0, re)
-        store(imaginary, n, 0, im)
+        if imaginary is None:
+            accumulate(real, n, 0, re)
+        else:
+            store(real, n, 0, re)
+            store(imaginary, n, 0, im)
 
 
 @kernel()
@@ -185,45 +183,46 @@ def _rotate(pairs: _Array, gain: _Array, first: int, sign: float) -> None:
     """Multiply complex pairs by the gain, or with sign -1 by its conjugate."""
     for k in range(0, len(pairs), 2):
         a, b = load(pairs, k, 0), load(pairs, k + 1, 0)
-        re, im = load(gain, k, first), splat(sign) * load(gain, k + 1, first)
+        re, im = load(gain, k, first), sign * load(gain, k + 1, first)
         store(pairs, k, 0, re * a - im * b)
         store(pairs, k + 1, 0, re * b + im * a)
 
 
 @kernel()
-def _multiply(out: _Array, left: _Array, right: _Array) -> None:
-    out[:] = 0
-    add_product(out, left, right)
-
-
-@kernel()
-def _columns(signal: _Array, thread: int, threads: int) -> list[tuple[int, int, int]]:
-    """List this thread's share of (sample, first channel, point)."""
+def _jobs(signal: _Array, together: int, thread: int, threads: int) -> list[tuple[int, int]]:
+    """List this thread's share of (first channel, first series). A series is a sample's point."""
     batch, channels, _, points = signal.shape
-    groups = -(-channels // LANES)
-    jobs = batch * groups * points
-    return [
-        (job // points // groups, job // points % groups * LANES, job % points)
-        for job in range(jobs * thread // threads, jobs * (thread + 1) // threads)
-    ]
+    groups, slots = -(-channels // together), LANES // together
+    jobs = share(groups * -(-batch * points // slots), thread, threads)
+    return [(job % groups * together, job // groups * slots) for job in jobs]
 
 
 @kernel()
-def _tile(rows: int) -> _Array:
-    return np.zeros((rows, LANES), np.float32)
+def _gather(out: _Array, signal: _Array, first: int, series: int, together: int) -> None:
+    for lane in range(LANES):
+        sample, channel, point = _source(signal, first, series, together, lane)
+        if sample < 0:
+            out[:, lane] = 0
+            continue
+        values, column = signal[sample, channel, :, point], out[1:, lane]
+        for n in range(len(values)):
+            column[n] = values[n]
+    store(out, 0, 0, 2 * load(out, 1, 0) - load(out, 2, 0))
 
 
 @kernel()
-def _gather(tile: _Array, source: _Array, point: int) -> None:
-    for n in range(source.shape[1]):
-        store(tile, n + 1, 0, splat(0))
-        for channel in range(len(source)):
-            tile[n + 1, channel] = source[channel, n, point]
-    store(tile, 0, 0, splat(2) * load(tile, 1, 0) - load(tile, 2, 0))
+def _scatter(values: _Array, signal: _Array, first: int, series: int, together: int) -> None:
+    for lane in range(LANES):
+        sample, channel, point = _source(signal, first, series, together, lane)
+        if sample >= 0:
+            target, column = signal[sample, channel, :, point], values[1:, lane]
+            for n in range(len(target)):
+                target[n] = column[n]
 
 
-@kernel()
-def _scatter(target: _Array, point: int, tile: _Array) -> None:
-    for channel in range(len(target)):
-        for n in range(target.shape[1]):
-            target[channel, n, point] = tile[n + 1, channel]
+@kernel(forceinline=True)
+def _source(signal: _Array, first: int, series: int, together: int, lane: int) -> tuple[int, ...]:
+    """Return a lane's sample, channel and point. A spare lane's sample is -1."""
+    sample, point = divmod(series + lane // together, signal.shape[3])
+    channel = first + lane % together
+    return sample if sample < len(signal) and channel < signal.shape[1] else -1, channel, point

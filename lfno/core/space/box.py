@@ -7,7 +7,7 @@ from typing import get_args
 import torch
 from torch import Tensor
 
-from lfno.core.fourier import along
+from lfno.core.basis import along
 from lfno.core.space.line import End, Ends, Kind, Line, line
 from lfno.errors import InputError
 

@@ -1,0 +1,198 @@
+"""`through_basis` in float32, as two passes over the signal, a few rows of the last axis at a time.
+
+`Split` activates the signal, and gives its coefficients and its local map. `Merge` adds the
+synthesis to that map. Signals are (batch, channel, row, point).
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
+
+from lfno.core.cpu.activations import NONE, activate, activate_and_chain
+from lfno.core.cpu.lanes import LANES
+from lfno.core.cpu.tiles import (
+    POINTS,
+    add_row_products,
+    add_up,
+    cut,
+    product,
+    read_row,
+    share,
+    tile,
+    write_row,
+)
+from lfno.core.dispatch import as_array, kernel, share_threads
+
+_Arrays = tuple[np.ndarray, ...]
+
+
+def in_tiles(matrix: Tensor) -> _Arrays:
+    """Cut a (function, point) matrix into (tile, function, point) and (tile, point, function)."""
+    (count, points), (tiles, columns) = matrix.shape, cut.py_func(matrix.shape[1])
+    rows = pad(matrix, (0, tiles * columns - points)).unflatten(1, (tiles, -1)).transpose(0, 1)
+    return as_array(rows), as_array(pad(rows.mT, (0, -count % LANES)))
+
+
+class Split(torch.autograd.Function):
+    """Return a @ analysis.T and weight @ a + bias, for a = activation(signal)."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, activation: int, analysis: _Arrays, signal: Tensor, weight: Tensor, bias: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(signal := signal.contiguous(), weight)
+        ctx.activation, ctx.analysis = activation, analysis
+        local = np.column_stack([as_array(weight), as_array(bias)])
+        return _analysed(activation, signal, analysis, local)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, for_coefficients: Tensor, for_local: Tensor) -> tuple[Any, ...]:
+        signal, weight = map(as_array, ctx.saved_tensors)
+        threads, for_signal = share_threads(), torch.empty(signal.shape, dtype=torch.float32)
+        sums = np.zeros((threads, len(weight), weight.shape[1] + 1), np.float32)
+        given = signal, weight, ctx.analysis[0], as_array(for_coefficients), as_array(for_local)
+        _split_back(threads, ctx.activation, (*given, for_signal.numpy(), sums))
+        total = sums.sum(0)
+        parts = total[:, :-1].copy(), total[:, -1].copy()
+        return None, None, for_signal, *map(torch.from_numpy, parts)
+
+
+class Merge(torch.autograd.Function):
+    """Add coefficients @ synthesis to `onto`, in place. With no channels it counts as zero."""
+
+    @staticmethod
+    def forward(ctx: Any, onto: Tensor, coefficients: Tensor, synthesis: _Arrays) -> Tensor:
+        ctx.synthesis, ctx.added = synthesis, onto.shape[1] > 0
+        if ctx.added:
+            ctx.mark_dirty(onto)
+        else:
+            onto = onto.new_empty(*coefficients.shape[:3], onto.shape[3])
+        arrays = as_array(coefficients), synthesis[0], as_array(onto)
+        _merge(share_threads(), ctx.added, arrays)
+        return onto
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        gradient, no_map = gradient.contiguous(), np.empty((0, gradient.shape[1] + 1), np.float32)
+        for_coefficients, _ = _analysed(NONE, gradient, ctx.synthesis, no_map)
+        return gradient if ctx.added else None, for_coefficients, None
+
+
+def _analysed(
+    activation: int, signal: Tensor, matrix: _Arrays, local: np.ndarray
+) -> tuple[Tensor, Tensor]:
+    coefficients = signal.new_empty(*signal.shape[:3], matrix[0].shape[1])
+    mapped = signal.new_empty(len(signal), len(local), *signal.shape[2:])
+    arrays = as_array(signal), local, matrix[1], coefficients.numpy(), mapped.numpy()
+    _split(share_threads(), activation, arrays)
+    return coefficients, mapped
+
+
+@kernel(parallel=True)
+def _split(threads: int, kind: int, arrays: _Arrays) -> None:
+    for thread in numba.prange(threads):
+        _split_share(np.int64(thread), threads, kind, arrays)
+
+
+@kernel(parallel=True)
+def _split_back(threads: int, kind: int, arrays: _Arrays) -> None:
+    for thread in numba.prange(threads):
+        _split_back_share(np.int64(thread), threads, kind, arrays)
+
+
+@kernel(parallel=True)
+def _merge(threads: int, add: bool, arrays: _Arrays) -> None:
+    for thread in numba.prange(threads):
+        _merge_share(np.int64(thread), threads, add, arrays)
+
+
+@kernel()
+def _split_share(thread: int, threads: int, kind: int, arrays: _Arrays) -> None:
+    signal, local, analysis, coefficients, mapped = arrays
+    channels, (tiles, columns, count) = signal.shape[1], analysis.shape
+    rows, jobs = _jobs(signal, columns, thread, threads)
+    x, y = tile(channels + 1, rows * columns), tile(len(local), rows * columns)
+    x[channels], sums = 1, tile(channels * rows, count)
+    by_row = x[:channels].reshape(-1, columns)
+    for sample, first in jobs:
+        for index in range(tiles):
+            _read(by_row, signal[sample], first, index * columns)
+            activate(kind, x, channels)
+            product(sums, by_row, analysis[index], index > 0)
+            product(y, local, x, False)
+            _write(y.reshape(-1, columns), mapped[sample], first, index * columns)
+        _write(sums, coefficients[sample], first, 0)
+
+
+@kernel()
+def _merge_share(thread: int, threads: int, add: bool, arrays: _Arrays) -> None:
+    coefficients, synthesis, result = arrays
+    channels, (tiles, count, columns) = result.shape[1], synthesis.shape
+    rows, jobs = _jobs(result, columns, thread, threads)
+    y, weights = tile(channels * rows, columns), tile(channels * rows, count + -count % LANES)
+    for sample, first in jobs:
+        _read(weights, coefficients[sample], first, 0)
+        for index in range(tiles):
+            if add:
+                _read(y, result[sample], first, index * columns)
+            product(y, weights[:, :count], synthesis[index], add)
+            _write(y, result[sample], first, index * columns)
+
+
+@kernel()
+def _split_back_share(thread: int, threads: int, kind: int, arrays: _Arrays) -> None:
+    signal, weight, analysis, for_coefficients, for_local, for_signal, for_weight = arrays
+    (outputs, channels), (tiles, count, columns) = weight.shape, analysis.shape
+    rows, jobs = _jobs(signal, columns, thread, threads)
+    x, dx = tile(channels + 1, rows * columns), tile(channels, rows * columns)
+    dy, dweight = tile(outputs, rows * columns), tile(outputs, (channels + 1) * LANES)
+    x[channels], dsums = 1, tile(channels * rows, count + -count % LANES)
+    for sample, first in jobs:
+        _read(dsums, for_coefficients[sample], first, 0)
+        for index in range(tiles):
+            _read(x[:channels].reshape(-1, columns), signal[sample], first, index * columns)
+            _read(dy.reshape(-1, columns), for_local[sample], first, index * columns)
+            product(dx.reshape(-1, columns), dsums[:, :count], analysis[index], False)
+            product(dx, weight.T, dy, True)
+            activate_and_chain(kind, x, dx, channels)
+            add_row_products(dweight, dy, x)
+            _write(dx.reshape(-1, columns), for_signal[sample], first, index * columns)
+    add_up(for_weight[thread], dweight)
+
+
+@kernel()
+def _jobs(
+    signal: np.ndarray, columns: int, thread: int, threads: int
+) -> tuple[int, list[tuple[int, int]]]:
+    """Return the rows in a tile, and this thread's share of (sample, first row)."""
+    rows = min(POINTS // columns, signal.shape[2])
+    blocks = -(-signal.shape[2] // rows)
+    jobs = share(len(signal) * blocks, thread, threads)
+    return rows, [(job // blocks, job % blocks * rows) for job in jobs]
+
+
+@kernel()
+def _read(out: np.ndarray, source: np.ndarray, first: int, start: int) -> None:
+    """Fill (channel × row, point) from source[:, first:, start:], with zeros past its ends."""
+    channels, lines, points = source.shape
+    rows, flat = len(out) // max(channels, 1), source.reshape(channels * lines, points)
+    for channel in range(channels):
+        for row in range(rows):
+            begin = start if first + row < lines else points
+            read_row(out, channel * rows + row, flat, channel * lines + first + row, begin)
+
+
+@kernel()
+def _write(values: np.ndarray, target: np.ndarray, first: int, start: int) -> None:
+    channels, lines, points = target.shape
+    rows, flat = len(values) // max(channels, 1), target.reshape(channels * lines, points)
+    for channel in range(channels):
+        for row in range(min(rows, lines - first)):
+            write_row(values, channel * rows + row, flat, channel * lines + first + row, start)

@@ -1,0 +1,128 @@
+"""Matrix products at every frequency, with the frequencies side by side in lanes, in float32."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from lfno.core.cpu.lanes import (
+    LANES,
+    exchanged,
+    imaginaries,
+    load,
+    load_some,
+    reals,
+    splat,
+    store,
+    store_some,
+)
+from lfno.core.cpu.tiles import share, tile
+from lfno.core.dispatch import as_array, kernel, share_threads
+
+_Arrays = tuple[np.ndarray, ...]
+
+
+class MixSpectra(torch.autograd.Function):
+    """The product bgif,giof → bgof of complex tensors."""
+
+    @staticmethod
+    def forward(ctx: Any, spectrum: Tensor, transfer: Tensor) -> Tensor:
+        ctx.save_for_backward(spectrum := spectrum.contiguous(), transfer := transfer.contiguous())
+        return mix(spectrum, transfer)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        (spectrum, transfer), gradient = ctx.saved_tensors, gradient.contiguous()
+        return mix_back(gradient, transfer), correlate(spectrum, gradient)
+
+
+def mix(spectrum: Tensor, transfer: Tensor) -> Tensor:
+    """Return bgif,giof → bgof."""
+    return _contract("bgi", spectrum, "gio", transfer, "bgo", conjugate=False)
+
+
+def mix_back(gradient: Tensor, transfer: Tensor) -> Tensor:
+    """Return the gradient of `mix` for its spectrum."""
+    return _contract("bgo", gradient, "gio", transfer, "bgi", conjugate=True)
+
+
+def correlate(spectrum: Tensor, gradient: Tensor, onto: Tensor | None = None) -> Tensor:
+    """Return the gradient of `mix` for its transfer function, added to any `onto`."""
+    return _contract("bgo", gradient, "bgi", spectrum, "gio", conjugate=True, onto=onto)
+
+
+def _contract(
+    left_axes: str,
+    left: Tensor,
+    right_axes: str,
+    right: Tensor,
+    axes: str,
+    *,
+    conjugate: bool,
+    onto: Tensor | None = None,
+) -> Tensor:
+    """Sum left × right, or its conjugate, over the axis that the result lacks."""
+    size = dict(zip(left_axes + right_axes, left.shape[:3] + right.shape[:3], strict=True))
+    result = left.new_empty(*map(size.__getitem__, axes), left.shape[3]) if onto is None else onto
+    row, column, inner = (
+        next(name for name in "bio" if name not in lacking)
+        for lacking in (right_axes, left_axes, axes)
+    )
+
+    arrays, plan = [], [[size[name] for name in ("g", row, column, inner)]]
+    for names, values in ((left_axes, left), (right_axes, right), (axes, result)):
+        step = dict(
+            zip(names, (values.shape[1] * values.shape[2], values.shape[2], 1), strict=True)
+        )
+        plan.append([step.get(name, 0) for name in ("g", row, column, inner)])
+        arrays.append(as_array(values).view(np.float32).reshape(-1, 2 * values.shape[3]))
+    _products(share_threads(), conjugate, onto is not None, np.array(plan), tuple(arrays))
+    return result
+
+
+@kernel(parallel=True)
+def _products(threads: int, conjugate: bool, add: bool, plan: np.ndarray, arrays: _Arrays) -> None:
+    for thread in numba.prange(threads):
+        _products_share(np.int64(thread), threads, conjugate, add, plan, arrays)
+
+
+@kernel()
+def _products_share(
+    thread: int, threads: int, conjugate: bool, add: bool, plan: np.ndarray, arrays: _Arrays
+) -> None:
+    """`plan` has the counts of group, row, column and inner index, then each array's steps."""
+    (groups, rows, columns, inner), (left, right, out) = plan[0], arrays
+    width = left.shape[1]
+    blocks, packed, signs = -(-width // LANES), tile(columns * inner, LANES), tile(1, LANES)
+    signs[0, ::2], signs[0, 1::2] = -1, 1
+    sign, held, parts = load(signs, 0, 0), -1, tile(2 * inner, LANES)
+    for job in share(groups * blocks * rows, thread, threads):
+        g, f, r = job // rows // blocks, job // rows % blocks * LANES, job % rows
+        if held != job // rows:
+            held = job // rows
+            for c in range(columns):
+                for k in range(inner):
+                    y = load_some(right, _line(plan[2], g, r, c, k), f, width - f)
+                    store(packed, c * inner + k, 0, 0 - sign * y if conjugate else y)
+        for k in range(inner):
+            x = load_some(left, _line(plan[1], g, r, 0, k), f, width - f)
+            store(parts, 2 * k, 0, reals(x))
+            store(parts, 2 * k + 1, 0, imaginaries(x))
+        for c in range(columns):
+            a = b = splat(0)
+            for k in range(inner):
+                y = load(packed, c * inner + k, 0)
+                a += load(parts, 2 * k, 0) * y
+                b += load(parts, 2 * k + 1, 0) * y
+            at = _line(plan[3], g, r, c, 0)
+            a += load_some(out, at, f, (width - f) * add) + sign * exchanged(b)
+            store_some(out, at, f, width - f, a)
+
+
+@kernel(forceinline=True)
+def _line(steps: np.ndarray, group: int, row: int, column: int, inner: int) -> int:
+    return group * steps[0] + row * steps[1] + column * steps[2] + inner * steps[3]
