@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 import lfno
+from lfno.core.pointwise import activation_function
 
 
 class TermByTerm(nn.Module):
@@ -24,7 +25,8 @@ class TermByTerm(nn.Module):
         self.residues = nn.Parameter(torch.randn(width, width, *poles, dtype=torch.cfloat) / width)
         self.local = getattr(nn, f"Conv{len(poles)}d")(width, width, 1)
 
-    def forward(self, signal: Tensor, spacing: None, part: str) -> Tensor:
+    def forward(self, signal: Tensor, spacing: None, part: str, activation: str | None) -> Tensor:
+        signal = activation_function(activation)(signal)
         grid, axes = signal.shape[2:], tuple(range(2, signal.ndim))
         resolvents, decays = [], []
         for poles, size in zip(self.poles, grid, strict=True):

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from lfno.core.cpu.lanes import LANES
 from lfno.core.cpu.recurrence import Recurrence, side_by_side
-from lfno.core.dispatch import constant, full_precision, tuned_float32
+from lfno.core.dispatch import constant, full_precision, remembered, tuned_float32
 from lfno.core.green import GreenFunction
 from lfno.core.poles import Part, PoleBank
 
@@ -45,20 +45,22 @@ class ChannelFilters(nn.Module):
     def forward(self, signal: Tensor, step: float, part: Part = "full") -> list[Filter]:
         """Return each layer's filter for tensors with the grid, dtype and device of `signal`."""
         with full_precision(signal) as signal:
-            length, harmonics = signal.shape[2], self.departure.shape[1]
-            frequencies = 2 * math.pi / self.duration * torch.arange(harmonics).to(signal)
-            gain = torch.view_as_complex(self.departure) * self.bank.transfer(frequencies)[:, 0, 0]
-            basis = _harmonics(length, harmonics, step / self.duration, signal.dtype, signal.device)
-            if part == "full" and tuned_float32(signal):
-                z, taps = self.bank.discretise(step)
-                poles = torch.cat([torch.expm1(z)[:, 0], taps[:, 0, 0, 0]], dim=1).mT
-                pairs = zip(self._in_lanes(poles), self._in_lanes(gain), strict=True)
-                return [partial(_by_recurrence, *pair, *basis) for pair in pairs]
-            greens = self.bank.green(length, step, part).chunk(self.layers)
-            gains = (gain * (part != "transient")).chunk(self.layers)
-            return [
-                partial(_by_convolution, *pair, *basis) for pair in zip(greens, gains, strict=True)
-            ]
+            tuned = part == "full" and tuned_float32(signal)
+            return remembered(self, self._filters, signal.shape[2], step, part, tuned)
+
+    def _filters(self, length: int, step: float, part: Part, tuned: bool) -> list[Filter]:
+        like, harmonics = self.departure, self.departure.shape[1]
+        frequencies = 2 * math.pi / self.duration * torch.arange(harmonics).to(like)
+        gain = torch.view_as_complex(self.departure) * self.bank.transfer(frequencies)[:, 0, 0]
+        basis = _harmonics(length, harmonics, step / self.duration, like.dtype, like.device)
+        if tuned:
+            z, taps = self.bank.discretise(step)
+            poles = torch.cat([torch.expm1(z)[:, 0], taps[:, 0, 0, 0]], dim=1).mT
+            pairs = zip(self._in_lanes(poles), self._in_lanes(gain), strict=True)
+            return [partial(_by_recurrence, *pair, *basis) for pair in pairs]
+        greens = self.bank.green(length, step, part).chunk(self.layers)
+        gains = (gain * (part != "transient")).chunk(self.layers)
+        return [partial(_by_convolution, *pair, *basis) for pair in zip(greens, gains, strict=True)]
 
     def _in_lanes(self, values: Tensor) -> tuple[Tensor, ...]:
         """Split complex (layer × channel, ..., n) into real (..., 2 n, channel) for each layer."""

@@ -1,21 +1,24 @@
 """When the tuned CPU kernels run, and how they share threads and precision with torch."""
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import lru_cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numba
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # Every fast-math liberty except assuming finite values: a NaN must reach the caller.
 FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
+_remembered: WeakKeyDictionary[nn.Module, tuple[Any, Any]] = WeakKeyDictionary()
 _plain = ContextVar("plain", default=False)
 
 
@@ -45,12 +48,24 @@ def tuned_float32(*tensors: Tensor) -> bool:
     return narrow and tuned_path(tensors[0])
 
 
-def share_threads() -> int:
-    """Give numba as many threads as torch has, and return their number."""
+def share_threads(jobs: int | None = None) -> int:
+    """Give numba as many threads as torch has, or as there are jobs, and return their number."""
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    torch.set_num_threads(threads)  # Starting numba's OpenMP pool resets torch's count.
-    return threads
+    used = min(threads if jobs is None else max(jobs, 1), threads, numba.config.NUMBA_NUM_THREADS)
+    numba.set_num_threads(used)
+    if torch.get_num_threads() != threads:  # Starting numba's OpenMP pool resets torch's count.
+        torch.set_num_threads(threads)
+    return used
+
+
+def fresh(*shape: int) -> Tensor:
+    """Return an empty float32 tensor for a kernel's result, starting on a cache line.
+
+    NumPy asks Linux for huge pages, which are far quicker to touch for the first time.
+    """
+    spare = np.empty((size := math.prod(shape)) + 16, np.float32)
+    start = -spare.__array_interface__["data"][0] % 64 // 4
+    return torch.from_numpy(spare[start : start + size].reshape(shape))
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
@@ -61,8 +76,10 @@ def as_array(tensor: Tensor) -> np.ndarray:
 @contextmanager
 def full_precision(signal: Tensor) -> Iterator[Tensor]:
     """Suspend autocast and yield the signal in at least float32, as transforms need."""
-    with torch.autocast(signal.device.type, enabled=False):
-        yield signal.to(torch.promote_types(signal.dtype, torch.float32))
+    device = signal.device.type
+    casting = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    with torch.autocast(device, enabled=False) if casting else nullcontext():
+        yield signal.float() if signal.element_size() < 4 else signal
 
 
 def constant(build: Callable[P, T]) -> Callable[P, T]:
@@ -79,3 +96,14 @@ def constant(build: Callable[P, T]) -> Callable[P, T]:
         return source(*args, **kwargs)
 
     return lookup
+
+
+def remembered(module: nn.Module, build: Callable[..., T], *arguments: Any) -> T:
+    """Return build(*arguments), which predictions share until the module's weights change."""
+    if torch.is_grad_enabled() or not tuned_float32(*(weights := list(module.parameters()))):
+        return build(*arguments)
+    key = build.__name__, arguments, [as_array(weight).tobytes() for weight in weights]
+    known, result = _remembered.get(module, (None, None))
+    if known != key:
+        _remembered[module] = key, (result := build(*arguments))
+    return cast(T, result)

@@ -16,7 +16,7 @@ from lfno.core.basis import Basis, Mix, along
 from lfno.core.dispatch import constant
 from lfno.core.pointwise import Activation, Pointwise
 
-_FEW_MODES = 96  # Up to here a truncated DFT by matrix product beats the FFT.
+_FEW_MODES = 128  # Up to here a truncated DFT by matrix product beats the FFT.
 
 
 def mode_shape(modes: Sequence[int]) -> tuple[int, ...]:

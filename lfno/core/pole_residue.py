@@ -5,11 +5,13 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from lfno.core.dispatch import full_precision
+from lfno.core.convolution import Convolution
+from lfno.core.cpu.activations import ACTIVATIONS
+from lfno.core.cpu.transient import Decays, Transient
+from lfno.core.dispatch import full_precision, remembered, tuned_float32
 from lfno.core.fourier import mode_shape, through_modes
-from lfno.core.green import GreenFunction
 from lfno.core.grid import Counts, Spacing, check_signal, per_axis, time_step
-from lfno.core.pointwise import Pointwise
+from lfno.core.pointwise import Activation, Pointwise, activation_function
 from lfno.core.poles import Part, PoleBank
 
 
@@ -48,18 +50,28 @@ class PoleResidue(nn.Module):
         self.local = Pointwise(in_channels, out_channels) if local else None
 
     def forward(
-        self, signal: Tensor, spacing: Spacing | None = None, part: Part = "full"
+        self,
+        signal: Tensor,
+        spacing: Spacing | None = None,
+        part: Part = "full",
+        *,
+        activation: Activation | None = None,
     ) -> Tensor:
+        """Return one part of the response to the signal, after any `activation`."""
         check_signal(signal, self.in_channels, 1 + len(self.space_modes))
+        grid, local = (signal.shape[2], time_step(signal, spacing, self.duration)), self.local
         with full_precision(signal) as signal:
-            step = time_step(signal, spacing, self.duration)
-            green = self.bank.green(signal.shape[2], step, part)
+            if part == "transient" and signal.ndim == 3 and tuned_float32(signal, self.bank.pole):
+                decays = remembered(self.bank, self._decays, *grid)
+                zeros = signal.new_zeros(decays.z.shape[1], 1 + self.in_channels)
+                affine = (local.weight, local.bias) if local else (zeros[:, 1:], zeros[:, 0])
+                return Transient.apply(ACTIVATIONS.index(activation), signal, *affine, *decays)
+            convolve = remembered(self, self._convolution, *grid, part)
             if self.space_modes:
-                return through_modes(signal, self.space_modes, partial(_in_time, green), self.local)
-            if self.local is None:
-                return green(signal[:, None]).squeeze(1)
-            response = green.plus_instant(self.local.weight.T)(signal[:, None]).squeeze(1)
-            return response + self.local.bias[:, None]
+                by_mode = partial(_by_mode, convolve)
+                return through_modes(signal, self.space_modes, by_mode, local, activation)
+            response = convolve(activation_function(activation)(signal)[:, None]).squeeze(1)
+            return response + local.bias[:, None] if local else response
 
     def steady(self, signal: Tensor, spacing: Spacing | None = None) -> Tensor:
         """Return the periodic response, H(iω) times each Fourier coefficient in time."""
@@ -69,8 +81,18 @@ class PoleResidue(nn.Module):
         """Return the full response less the steady one: a sum of the decays exp(μt)."""
         return self.forward(signal, spacing, "transient")
 
+    def _convolution(self, length: int, step: float, part: Part) -> Convolution:
+        green = self.bank.green(length, step, part)
+        if self.local and not self.space_modes:
+            green = green.plus_instant(self.local.weight.T)
+        return green.convolution(length)
 
-def _in_time(green: GreenFunction, spectrum: Tensor) -> Tensor:
+    def _decays(self, length: int, step: float) -> Decays:
+        z, taps = self.bank.discretise(step)
+        return Decays.of(z[0], taps[0, :, :, 0], length)
+
+
+def _by_mode(convolve: Convolution, spectrum: Tensor) -> Tensor:
     """Convolve each spatial mode of (batch, channel, time, *modes) with its own Green function."""
-    by_mode = green(spectrum.flatten(3).movedim(3, 1))
+    by_mode = convolve(spectrum.flatten(3).movedim(3, 1))
     return by_mode.movedim(1, 3).unflatten(3, spectrum.shape[3:]).contiguous()

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_position
-from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
+from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork
 from lfno.core.pole_residue import PoleResidue
 from lfno.core.poles import Part, PoleBank
 
@@ -40,7 +40,7 @@ class LNO(nn.Module):
         check_at_least(1, width=width, layers=layers, hidden=hidden)
         modes = per_axis(modes, extent)
         self.in_channels, self.axes = in_channels, len(modes)
-        self.activate = activation_function(activation)
+        self.activation = activation
         self.lift = Pointwise(in_channels + self.axes - 1, width)
         self.layers = nn.ModuleList(
             PoleResidue(width, width, modes, local=True, extent=extent, band=band)
@@ -55,7 +55,7 @@ class LNO(nn.Module):
         check_signal(signal, self.in_channels, self.axes)
         state = self.lift(with_position(signal))
         for index, layer in enumerate(self.layers):
-            state = layer(self.activate(state) if index else state, spacing, part)
+            state = layer(state, spacing, part, activation=self.activation if index else None)
         return self.project(state)
 
     def memory(self) -> float:

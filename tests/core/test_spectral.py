@@ -24,8 +24,8 @@ def by_fft(layer, signal):
 
 
 @given(st.lists(st.tuples(st.integers(1, 10), st.integers(1, 5)), min_size=1, max_size=3))
-@example([(301, 120)])
-@example([(200, 120)])
+@example([(301, 140)])
+@example([(200, 140)])
 def test_it_matches_the_fft_for_odd_grids_and_surplus_modes(axes):
     grid, modes = zip(*axes, strict=True)
     layer = lfno.SpectralConv(2, 3, modes=modes).double()

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import lfno
@@ -81,3 +81,29 @@ def test_fourier_layer(activation, inputs, outputs, rows, points, modes):
 def test_cosine_mix(space):
     layer = CosineMix(5, [7] * len(space))
     assert_paths_agree(layer, torch.randn(2, 5, 6, *space), layer)
+
+
+@pytest.mark.parametrize("activation", [None, "relu", "sin"])
+@given(
+    st.integers(1, 5), st.integers(1, 5), st.integers(1, 20), st.integers(1, 1500), st.booleans()
+)
+@example(2, 3, 4, 2, True)
+def test_transient_as_a_sum_of_decays(activation, inputs, outputs, poles, length, local):
+    layer = lfno.PoleResidue(inputs, outputs, poles, local=local)
+    assert_paths_agree(
+        lambda x: layer(x, None, "transient", activation=activation),
+        torch.randn(3, inputs, length),
+        layer,
+        1e-4,
+    )
+
+
+@pytest.mark.parametrize("kind", [lfno.LNO, lfno.LFNO, lfno.GatedLFNO])
+def test_a_prediction_follows_every_change_of_the_weights_or_the_grid(kind):
+    operator, signal = kind(1, 1), torch.randn(1, 1, 40)
+    for weight in operator.parameters():
+        for step in (0.02, 0.03, 0.02):
+            with torch.inference_mode():
+                predicted = operator(signal, (step,))
+            torch.testing.assert_close(predicted, operator(signal, (step,)))
+        weight.data += 0.1  # No version counter sees this.

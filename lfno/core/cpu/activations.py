@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lfno.core.cpu.lanes import LANES, at_least, at_most, load, magnitude, nearest, store
+from lfno.core.cpu.lanes import LANES, at_least, at_most, load, nearest, store
 from lfno.core.dispatch import kernel
 
 ACTIVATIONS = (None, "relu", "sin", "gelu", "gated")
@@ -51,13 +51,16 @@ def activate_and_chain(kind: int, hidden: np.ndarray, gradient: np.ndarray, unit
 
 @kernel(forceinline=True)
 def _sine(angle: Any) -> tuple[Any, Any]:
-    """Return the sine and cosine, by polynomials on [-π/2, π/2]."""
-    half_turns = nearest(angle * (1 / math.pi))
-    r, turns = angle - half_turns * math.pi, 0.5 * half_turns
-    sign, q = 1 - 4 * magnitude(turns - nearest(turns)), r * r
-    sine = 1 + q * (-0.16666657 + q * (8.3330173e-3 + q * (-1.9806615e-4 + q * 2.6000548e-6)))
-    cosine = -0.49999905 + q * (4.1663585e-2 + q * (-1.3853704e-3 + q * 2.3153932e-5))
-    return sign * r * sine, sign * (0.99999995 + q * cosine)
+    """Return the sine and cosine, by polynomials on one turn."""
+    turns = angle * (0.5 / math.pi)
+    r = turns - nearest(turns)
+    q = r * r
+    sine = -76.5796879 + q * (41.2037436 + q * -12.2688599)
+    cosine = -85.4501395 + q * (60.167631 + q * (-25.9675992 + q * 6.52865816))
+    return (
+        r * (6.28318279 + q * (-41.3414194 + q * (81.5961388 + q * sine))),
+        0.999999989 + q * (-19.7392045 + q * (64.9391175 + q * cosine)),
+    )
 
 
 @kernel(forceinline=True)

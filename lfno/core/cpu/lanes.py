@@ -56,6 +56,12 @@ def _first(builder: Any, count: Any) -> Any:
 
 
 @intrinsic
+def alternating(_: Any) -> Any:
+    """Return -1 and 1 in turn."""
+    return _lanes(), lambda *_: _VECTOR([-1.0, 1.0] * (LANES // 2))
+
+
+@intrinsic
 def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """Read matrix[row, column : column + LANES]."""
 
@@ -156,7 +162,6 @@ _overload((operator.gt,), _where(">", lambda a, b: (_VECTOR([1.0] * LANES), _VEC
 
 splat = _operation(1, lambda builder, x: x)
 nearest = _operation(1, lambda builder, x: _call(builder, "rint", _VECTOR, x))
-magnitude = _operation(1, lambda builder, x: _call(builder, "fabs", _VECTOR, x))
 # These two keep a NaN in their first argument.
 at_least = _operation(2, _where("<", lambda value, bound: (bound, value)))
 at_most = _operation(2, _where(">", lambda value, bound: (bound, value)))

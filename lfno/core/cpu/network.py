@@ -18,12 +18,12 @@ from lfno.core.cpu.tiles import (
     add_up,
     cut,
     product,
-    read_row,
+    read,
     share,
     tile,
-    write_row,
+    write,
 )
-from lfno.core.dispatch import as_array, kernel, share_threads
+from lfno.core.dispatch import as_array, fresh, kernel, share_threads
 
 _UNITS = 16
 _Arrays = tuple[np.ndarray, ...]
@@ -39,7 +39,7 @@ class FusedNetwork(torch.autograd.Function):
         """`weights` are the first layer's matrix and bias, then the second's."""
         ctx.save_for_backward(signal := signal.contiguous(), *weights)
         ctx.form = activation, residual
-        result = signal.new_empty(len(signal), len(weights[3]), signal.shape[2])
+        result = fresh(len(signal), len(weights[3]), signal.shape[2])
         arrays = tuple(map(as_array, (signal, *weights)))
         _forward(share_threads(), *ctx.form, arrays, result.numpy())
         return result
@@ -48,7 +48,7 @@ class FusedNetwork(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         signal, first, _, second, _ = arrays = tuple(map(as_array, ctx.saved_tensors))
-        threads, for_signal = share_threads(), torch.empty(signal.shape, dtype=torch.float32)
+        threads, for_signal = share_threads(), fresh(*signal.shape)
         sums = [np.zeros((threads, len(x), x.shape[1] + 1), np.float32) for x in (first, second)]
         _backward(threads, *ctx.form, arrays, (as_array(gradient), for_signal.numpy(), *sums))
         parts = (part for total in sums for part in np.hsplit(total.sum(0), [-1]))
@@ -79,7 +79,7 @@ def _forward_share(
     y = tile(len(offsets), columns)
     for job in share(batch * tiles, thread, threads):
         sample, start = job // tiles, job % tiles * columns
-        _read(x, signal[sample], start)
+        read(x, signal[sample], start)
         for row in range(len(y)):
             for j in range(columns):
                 y[row, j] = offsets[row] + x[row, j] if residual else offsets[row]
@@ -87,7 +87,7 @@ def _forward_share(
             product(hidden, first[group], x, False)
             activate(kind, hidden, _UNITS)
             product(y, second[group], hidden, True)
-        _write(y, result[sample], start)
+        write(y, result[sample], start)
 
 
 @kernel()
@@ -104,10 +104,10 @@ def _backward_share(
     doffsets = tile(outputs, LANES)
     for job in share(batch * tiles, thread, threads):
         sample, start = job // tiles, job % tiles * columns
-        _read(x, signal[sample], start)
-        _read(dy, gradient[sample], start)
+        read(x, signal[sample], start)
+        read(dy, gradient[sample], start)
         if residual:
-            _read(dx, gradient[sample], start)
+            read(dx, gradient[sample], start)
         for group in range(groups):
             product(hidden, first[group], x, False)
             product(dhidden, second[group].T, dy, False)
@@ -116,7 +116,7 @@ def _backward_share(
             add_row_products(dfirst[group], dhidden, x)
             product(dx, first[group, :, :channels].T, dhidden, residual or group > 0)
         add_row_products(doffsets, dy, x[channels:])
-        _write(dx, for_signal[sample], start)
+        write(dx, for_signal[sample], start)
     units = arrays[3].shape[1]
     add_up(for_second[thread, :, :units].T, dsecond.reshape(groups * _UNITS, -1))
     add_up(for_second[thread, :, units:], doffsets)
@@ -154,15 +154,3 @@ def _with_ones(rows: int, columns: int) -> np.ndarray:
     values = tile(rows + 1, columns)
     values[rows] = 1
     return values
-
-
-@kernel()
-def _read(out: np.ndarray, source: np.ndarray, start: int) -> None:
-    for row in range(len(source)):
-        read_row(out, row, source, row, start)
-
-
-@kernel()
-def _write(values: np.ndarray, target: np.ndarray, start: int) -> None:
-    for row in range(len(target)):
-        write_row(values, row, target, row, start)

@@ -26,7 +26,7 @@ from lfno.core.cpu.tiles import (
     tile,
     write_row,
 )
-from lfno.core.dispatch import as_array, kernel, share_threads
+from lfno.core.dispatch import as_array, fresh, kernel, share_threads
 
 _Arrays = tuple[np.ndarray, ...]
 
@@ -54,7 +54,7 @@ class Split(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, for_coefficients: Tensor, for_local: Tensor) -> tuple[Any, ...]:
         signal, weight = map(as_array, ctx.saved_tensors)
-        threads, for_signal = share_threads(), torch.empty(signal.shape, dtype=torch.float32)
+        threads, for_signal = share_threads(), fresh(*signal.shape)
         sums = np.zeros((threads, len(weight), weight.shape[1] + 1), np.float32)
         given = signal, weight, ctx.analysis[0], as_array(for_coefficients), as_array(for_local)
         _split_back(threads, ctx.activation, (*given, for_signal.numpy(), sums))
@@ -72,7 +72,7 @@ class Merge(torch.autograd.Function):
         if ctx.added:
             ctx.mark_dirty(onto)
         else:
-            onto = onto.new_empty(*coefficients.shape[:3], onto.shape[3])
+            onto = fresh(*coefficients.shape[:3], onto.shape[3])
         arrays = as_array(coefficients), synthesis[0], as_array(onto)
         _merge(share_threads(), ctx.added, arrays)
         return onto
@@ -88,8 +88,8 @@ class Merge(torch.autograd.Function):
 def _analysed(
     activation: int, signal: Tensor, matrix: _Arrays, local: np.ndarray
 ) -> tuple[Tensor, Tensor]:
-    coefficients = signal.new_empty(*signal.shape[:3], matrix[0].shape[1])
-    mapped = signal.new_empty(len(signal), len(local), *signal.shape[2:])
+    coefficients = fresh(*signal.shape[:3], matrix[0].shape[1])
+    mapped = fresh(len(signal), len(local), *signal.shape[2:])
     arrays = as_array(signal), local, matrix[1], coefficients.numpy(), mapped.numpy()
     _split(share_threads(), activation, arrays)
     return coefficients, mapped

@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from lfno.core.cpu.lanes import (
     LANES,
+    alternating,
     exchanged,
     imaginaries,
     load,
@@ -80,7 +81,13 @@ def _contract(
         )
         plan.append([step.get(name, 0) for name in ("g", row, column, inner)])
         arrays.append(as_array(values).view(np.float32).reshape(-1, 2 * values.shape[3]))
-    _products(share_threads(), conjugate, onto is not None, np.array(plan), tuple(arrays))
+    _products(
+        share_threads(result.numel() * size[inner] // 2**17),
+        conjugate,
+        onto is not None,
+        np.array(plan),
+        tuple(arrays),
+    )
     return result
 
 
@@ -97,9 +104,8 @@ def _products_share(
     """`plan` has the counts of group, row, column and inner index, then each array's steps."""
     (groups, rows, columns, inner), (left, right, out) = plan[0], arrays
     width = left.shape[1]
-    blocks, packed, signs = -(-width // LANES), tile(columns * inner, LANES), tile(1, LANES)
-    signs[0, ::2], signs[0, 1::2] = -1, 1
-    sign, held, parts = load(signs, 0, 0), -1, tile(2 * inner, LANES)
+    blocks, sign, held = -(-width // LANES), alternating(), -1
+    packed, parts = tile(columns * inner, LANES), tile(2 * inner, LANES)
     for job in share(groups * blocks * rows, thread, threads):
         g, f, r = job // rows // blocks, job // rows % blocks * LANES, job % rows
         if held != job // rows:

@@ -45,6 +45,20 @@ def write_row(values: np.ndarray, row: int, target: np.ndarray, line: int, start
         store_some(target, line, start + j, target.shape[1] - start - j, load(values, row, j))
 
 
+@kernel()
+def read(out: np.ndarray, source: np.ndarray, start: int) -> None:
+    """Read every row of `source`."""
+    for row in range(len(source)):
+        read_row(out, row, source, row, start)
+
+
+@kernel()
+def write(values: np.ndarray, target: np.ndarray, start: int) -> None:
+    """Write every row of `target`."""
+    for row in range(len(target)):
+        write_row(values, row, target, row, start)
+
+
 @kernel(forceinline=True)
 def accumulate(matrix: np.ndarray, row: int, column: int, value: Any) -> None:
     """Add lanes to matrix[row, column : column + LANES]."""
