@@ -11,7 +11,7 @@ from datamodules.files import finding
 from datamodules.files.readers import ArrayFile
 from datamodules.files.recording import NamesByRole, Reading, Recording, listed
 from datamodules.files.segments import Segment
-from datamodules.recorded import Parts, RecordedData, whole_samples
+from datamodules.recorded import Parts, RecordedData, check_alike, whole_samples
 from lfno.data import INPUTS
 from lfno.errors import InputError
 
@@ -31,6 +31,7 @@ class FileData(RecordedData):
         parameters: Names of the arrays of constant parameters.
         spacing: The step in time and along each space axis: numbers, or coordinate arrays' names.
         time: The column of times or timestamps, if it is not called `time`, `t` or the like.
+            An empty name ignores such a column.
         resample: Interpolate a record with uneven times or missing values onto an even grid.
         axes: The arrays' axis order, such as `sample,x,time`. By default `sample,channel,time,...`.
         validation_path: Files to validate on.
@@ -75,6 +76,8 @@ class FileData(RecordedData):
             "response": outputs,
         }
         self.names = {role: list(map(str, listed(x))) for role, x in given.items() if listed(x)}
+        if both := set(self.names.get("forcing", ())) & set(self.names.get("response", ())):
+            raise InputError(f"`{both.pop()}` cannot be both an input and an output.")
 
     def find_parts(self) -> tuple[Parts, dict[str, Segment]]:
         wanted = self.names.get("response", ["response"])
@@ -82,15 +85,19 @@ class FileData(RecordedData):
         splits = list(map(finding.split_of, files))
         labelled = 0 in splits  # Files that are all called `test` are simply the data.
         sources = [(split * labelled, file) for split, file in zip(splits, files, strict=True)]
-        if self.join:
-            sources = [(0, self._joined([file for _, file in sorted(sources, key=lambda x: x[0])]))]
-        for split, path in self.held_out.items():
-            apart = finding.open_files(Path(path), None, wanted) if path else []
-            taken = {Path(file.path).resolve() for file in apart}
-            sources = [x for x in sources if Path(x[1].path).resolve() not in taken]
-            sources += [(split, file) for file in apart]
+        apart = [
+            (split, file)
+            for split, path in self.held_out.items()
+            if path
+            for file in finding.open_files(Path(path), None, wanted)
+        ]
+        taken = {Path(file.path).resolve() for _, file in apart}
+        sources = [x for x in sources if Path(x[1].path).resolve() not in taken]
         parts: Parts = [[], [], []]
-        for split, file in sources:
+        if self.join and sources:
+            pieces = [file for _, file in sorted(sources, key=lambda x: x[0])]
+            parts[0], sources = whole_samples(self._joined(pieces)), []
+        for split, file in sources + apart:
             names = self._names_in(file)
             ready = finding.names_by_split(file, names, self.split_labels) or {split: names}
             for own, spelled in ready.items():
@@ -113,7 +120,7 @@ class FileData(RecordedData):
             )
         return names
 
-    def _joined(self, files: list[ArrayFile]) -> ArrayFile:
+    def _joined(self, files: list[ArrayFile]) -> Recording:
         names = self._names_in(files[0])
         pieces = [Recording(file, names, self.reading) for file in files]
         if any(
@@ -123,14 +130,14 @@ class FileData(RecordedData):
             raise InputError(
                 "`join` is for files that each hold one record, in columns or vectors."
             )
+        check_alike(pieces)
         read = [piece.read() for piece in pieces]
         arrays = {
             name: np.concatenate([x[role][0, channel].numpy() for x in read])
             for role in ("forcing", "response")
             for channel, name in enumerate(names.get(role, ()))
         }
-        self.reading = Reading(pieces[0].spacing)
-        return ArrayFile(self.path, arrays)
+        return Recording(ArrayFile(self.path, arrays), names, Reading(pieces[0].spacing))
 
     def _in_ranges(self, parts: Parts) -> tuple[Parts, dict[str, Segment]]:
         if not (self.train_range or self.test_ranges) or self.test_share == 1:
@@ -150,9 +157,8 @@ class FileData(RecordedData):
 
         tests = {name: cut(name, steps) for name, steps in self.test_ranges.items()}
         headline = parts[2] or list(tests.values())[:1]
-        return [[cut("train", self.train_range)], parts[1], headline], tests if len(
-            tests
-        ) > 1 else {}
+        named = tests if len(tests) > 1 else {}
+        return [[cut("train", self.train_range)], parts[1], headline], named
 
 
 class ArrayData(RecordedData):

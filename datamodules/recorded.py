@@ -58,7 +58,7 @@ class RecordedData(TrajectoryData):
     @cached_property
     def _found(self) -> tuple[Parts, dict[str, Segment]]:
         parts, named = self.find_parts()
-        _check_alike(list(dict.fromkeys(s.recording for part in parts for s in part)))
+        check_alike(list(dict.fromkeys(s.recording for part in parts for s in part)))
         return parts, named
 
     @cached_property
@@ -185,8 +185,7 @@ def _samples(segments: Sequence[Segment], known: int = 0) -> Samples:
     if data.values_per_sample > MAX_VALUES:
         raise InputError(
             f"A sample has {data.values_per_sample:,} values, and the limit is {MAX_VALUES:,}. Cut "
-            "it "
-            "with `--data.window`."
+            "it with `--data.window`."
         )
     return data if len(data) * data.values_per_sample > IN_MEMORY else data[:]
 
@@ -196,7 +195,9 @@ def _channel_names(arrays: list[str], channels: int) -> list[str]:
     return stems if len(stems) == channels else channel_names("+".join(stems), channels)
 
 
-def _check_alike(recordings: Sequence[Recording]) -> None:
+def check_alike(recordings: Sequence[Recording]) -> None:
+    """Refuse recordings that differ in their channels, their space or their spacing."""
+
     def form(recording: Recording) -> dict[str, tuple[int, ...]]:
         return {
             role: (sum(x.shape[1] for x in views), *views[0].shape[2 + ("time" in views[0].axes) :])

@@ -16,7 +16,7 @@ from datamodules.equations.pde import PDE, Linear, Start
 from datamodules.fields import Coordinates
 from datamodules.forcing import Forcing, Multisine
 from datamodules.interval import Boundary, along_space
-from lfno.errors import InputError
+from lfno.errors import InputError, LfnoError
 
 _MOST_VARIABLES, _PROBES = 32, 5
 _ARGUMENTS = "t", "x", "y", "u", "u_x", "u_y", "u_xx", "u_yy", "laplacian", "u_xxxx", "f"
@@ -138,7 +138,13 @@ class ODEFunction(_Function, ODE):
 
     def _call(self, style: str, t: float, state: np.ndarray, forcing: np.ndarray) -> Any:
         value = forcing[0] if style != "array" and len(forcing) == 1 else forcing
-        given = [(lambda _: value) if style == "function" else value] * self._forced
+
+        def at(time: float) -> Any:
+            if time != t:
+                raise LfnoError("`f` is known only at the time `t`, so it cannot be delayed.")
+            return value
+
+        given = [at if style == "function" else value] * self._forced
         rates = self.function(t, state, *given)
         return rates if isinstance(rates, list | tuple) or np.ndim(rates) == state.ndim else [rates]
 

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,20 +20,19 @@ HDF5 = (".h5", ".hdf5", ".hdf")
 MAX_BYTES = 2**32  # Of a file that has to be read whole: a table, an .npz, or a .mat before v7.3.
 
 
-def check_size(size: int) -> None:
+def check_size(path: Path, size: int) -> None:
     """Refuse to read so many bytes at once."""
     if size > MAX_BYTES:
-        raise ValueError(
-            f"it holds {size / 2**30:.3g} GiB, and the limit is {MAX_BYTES >> 30} GiB. HDF5 and "
-            ".npy "
-            "files have no limit"
+        raise InputError(
+            f"{path} holds {size / 2**30:.3g} GiB, and the limit is {MAX_BYTES >> 30} GiB. HDF5 "
+            "and .npy files have no limit."
         )
 
 
 def _read_npz(path: Path) -> Mapping[str, Any]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         members = cast(zipfile.ZipFile, archive.zip).infolist()
-        check_size(sum(member.file_size for member in members))
+        check_size(path, sum(member.file_size for member in members))
         return dict(archive)
 
 
@@ -50,7 +50,7 @@ def _read_mat(path: Path) -> Mapping[str, Any]:
     try:
         if scipy.io.matlab.matfile_version(path)[0] == 2:
             return {name: _Reversed(x) for name, x in _read_hdf5(path).items() if name[0] != "#"}
-        check_size(8 * sum(math.prod(shape) for _, shape, _ in scipy.io.whosmat(path)))
+        check_size(path, 8 * sum(math.prod(shape) for _, shape, _ in scipy.io.whosmat(path)))
         stored = scipy.io.loadmat(path)
     except scipy.io.matlab.MatReadError as error:
         raise ValueError(error) from error
@@ -74,19 +74,15 @@ def _read_hdf5(path: Path) -> Mapping[str, Any]:
 
 
 def _read_torch(path: Path) -> Mapping[str, Any]:
-    try:
+    with warnings.catch_warnings(action="ignore"):  # About a pickle that it goes on to refuse.
         stored = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except pickle.UnpicklingError as error:
-        raise ValueError(
-            "it is damaged, or holds pickled objects, which could run code. Save a dict of tensors"
-        ) from error
     return dict(_leaves(stored if isinstance(stored, dict) else {path.stem: stored}))
 
 
 def _read_table(path: Path) -> Mapping[str, Any]:
     from datamodules.files.tables import Table
 
-    check_size(path.stat().st_size)
+    check_size(path, path.stat().st_size)
     return Table(path)
 
 
@@ -108,6 +104,7 @@ _UNREADABLE = (
     MemoryError,
     zipfile.BadZipFile,
     zlib.error,
+    pickle.UnpicklingError,
 )
 
 
@@ -150,11 +147,10 @@ class ArrayFile:
     def __getitem__(self, name: str) -> Any:
         """Return an array of real numbers, or what indexes like one."""
         array = self.arrays[key := self.key(name)]
-        if array.dtype.kind not in "biuf" or not math.prod(array.shape):
-            raise InputError(
-                f"`{key}` in {self.path} must hold real numbers; it is {array.dtype}, shaped "
-                f"{array.shape}."
-            )
+        if not math.prod(array.shape):
+            raise InputError(f"`{key}` in {self.path} is empty.")
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"`{key}` in {self.path} must hold real numbers; it is {array.dtype}.")
         return array
 
     def place(self, index: int) -> str:
@@ -166,24 +162,28 @@ def _read(path: Path) -> Mapping[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no file at {path}.")
     if (reader := READERS.get(path.suffix.lower())) is None:
-        why = (
-            "a pickle can run code"
-            if "p" in path.suffix and "kl" in path.suffix
-            else "unknown format"
-        )
+        why = "a pickle can run code" if path.suffix in (".pkl", ".pickle") else "unknown format"
         raise InputError(f"Cannot read {path}: {why}. lfno reads {', '.join(READERS)}.")
+    if not path.stat().st_size:
+        raise InputError(f"Cannot read {path}: it is empty.")
     try:
-        if not path.stat().st_size:
-            raise ValueError("it is empty")
         return reader(path)
     except InputError:
         raise
     except _UNREADABLE as error:
-        cause = " ".join(str(error).split()).rstrip(".")
-        with path.open("rb") as file:
-            if file.read(1) == pickle.PROTO and "pickle" not in cause:
-                cause = "it is a pickle, which could run code"
-        raise InputError(f"Cannot read {path} as a {path.suffix} file: {cause}.") from error
+        raise InputError(
+            f"Cannot read {path} as a {path.suffix} file: {_cause(path, error)}"
+        ) from error
+
+
+def _cause(path: Path, error: Exception) -> str:
+    """Say why a reader failed. Its own words seldom do, for a pickle or a file cut short."""
+    text = " ".join(str(error).split()).rstrip(".")
+    with path.open("rb") as file:
+        pickled = file.read(1) == pickle.PROTO or isinstance(error, pickle.UnpicklingError)
+    if pickled or "allow_pickle" in text or "Python objects" in text:
+        return "it holds pickled objects, which could run code. Save plain arrays or tensors."
+    return f"{text}." + " Is it cut short or damaged?" * (path.suffix.lower() not in TABLES)
 
 
 def _leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:

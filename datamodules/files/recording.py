@@ -25,6 +25,7 @@ class Reading:
     """How to read a file: the options `spacing`, `axes`, `time` and `resample`.
 
     With no spacing, a time column serves, then the file's own `spacing`, and then the `fallback`.
+    An empty `time` says that no column is the time.
     """
 
     spacing: Any = None
@@ -48,7 +49,9 @@ class Recording:
         arrays = {(role, name): file[name] for role in names for name in names[role]}
         steps = [_number_or_name(step) for step in listed(reading.spacing)]
         named = steps[0] if steps and isinstance(steps[0], str) else None
-        self.time = reading.time or named or time_axis.find_time(file, [x for _, x in arrays])
+        self.time = reading.time or named
+        if self.time is None and reading.time is None:
+            self.time = time_axis.find_time(file, [name for _, name in arrays])
         self.times = time_axis.coordinates(file, self.time) if self.time else None
         self.resampled = reading.resample
         if reading.resample:
@@ -72,6 +75,11 @@ class Recording:
     def values_per_step(self) -> int:
         """How many numbers one sample has at one time."""
         return sum(view.shape[1] * math.prod(view.shape[3:]) for view in self._every_view)
+
+    @property
+    def size(self) -> int:
+        """How many numbers it has in all."""
+        return sum(math.prod(view.shape) for view in self._every_view)
 
     def read(
         self, samples: np.ndarray | slice = slice(None), times: slice = slice(None)
@@ -150,9 +158,8 @@ class Recording:
             ):
                 raise InputError(
                     f"`{view.name}` reads as {view.shape[1]} channels of {math.prod(grid)} points, "
-                    "but "
-                    f"lfno takes at most {MAX_CHANNELS} channels and needs 2 times. Give its axis "
-                    "order with `--data.axes`."
+                    f"but lfno takes at most {MAX_CHANNELS} channels and needs 2 times. Give its "
+                    "axis order with `--data.axes`."
                 )
         if not self.length:
             return
@@ -162,7 +169,11 @@ class Recording:
             for x in steps[1:]
         ]
         for axis, ((name, count), size) in enumerate(zip(counts, leader.shape[2:], strict=False)):
-            if count not in (1, size) and not (self.file.is_table and count > size):
+            if self.file.is_table and 1 < count < size:
+                raise InputError(
+                    f"`{name}` in {self.file.path} has no value at {self.file.place(count)}."
+                )
+            if count not in (1, size) and not self.file.is_table:
                 raise InputError(
                     f"`{name}` has {count} points, but `{leader.name}` has {size} along "
                     f"{'space' if axis else 'time'}. Give its axis order with `--data.axes`."
@@ -173,10 +184,8 @@ class Recording:
             short, long = sorted((view, self.leader), key=lambda x: x.shape[2])
             return InputError(
                 f"In {self.file.path}, `{short.name}` has {short.shape[2]} values and "
-                f"`{long.name}` "
-                f"{long.shape[2]}: {self.file.place(short.shape[2])} is the first without both. Is "
-                "the "
-                "file cut short?"
+                f"`{long.name}` {long.shape[2]}: {self.file.place(short.shape[2])} is the first "
+                "without both. Is the file cut short?"
             )
         one, other = (tuple(x.array.shape) for x in (view, self.leader))
         hint = " One of them looks transposed." if sorted(one) == sorted(other) else ""
@@ -210,13 +219,11 @@ class Recording:
         if self.samples > 1 or len(index) != 3:
             return InputError(
                 f"`{view.name}` holds {value} at index {tuple(index)} in {self.file.path}; every "
-                "value "
-                "must be finite."
+                "value must be finite."
             )
         return InputError(
             f"`{view.name}` in {self.file.path} has {'no value' if math.isnan(value) else value} "
-            "at "
-            f"{self.file.place(index[2])}. `--data.resample true` fills gaps in."
+            f"at {self.file.place(index[2])}. `--data.resample true` fills gaps in."
         )
 
 

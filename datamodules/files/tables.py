@@ -22,6 +22,10 @@ _DATE = re.compile(
 )
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _UNIT = re.compile(r"\s*[\[(][^\])]*[\])]$")
+_BEFORE_UNIT = re.compile(r"(?<=[^\s\])])\s+(?=[\[(])")
+_MISSING = "nan", "NaN", "NAN", "-nan", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None"
+_SUMMARIES = "total", "sum", "mean", "average"
+_DAY = 86_400
 
 
 class Dialect(NamedTuple):
@@ -48,23 +52,28 @@ class Table(Mapping[str, np.ndarray]):
             rows = _split(lines, separator)
             first, columns = _find_data(rows)
             self.dialect = Dialect(separator, _decimal_mark(rows[first:], separator))
-            self._columns, self.aliases = _names(rows[:first], columns, rows[first:])
+            width = max(map(len, rows[first:]))
+            headers = _headers(rows[: first + 1], columns, width, separator)
+            self._columns, self.aliases = _names(headers)
+            named = max(self._columns.values()) + 1
             file.seek(0)
             list(islice(file, first))  # pandas would misread a title with a stray quote.
-            frame = pd.read_csv(
-                file,
-                sep=r"\s+" if separator == " " else separator,
-                decimal=self.dialect.decimal,
-                names=range(max(map(len, rows[first:]))),
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                low_memory=False,
-            )
+            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                frame = pd.read_csv(
+                    file,
+                    sep=r"\s+" if separator == " " else separator,
+                    decimal=self.dialect.decimal,
+                    names=range(max(width, named)),
+                    skip_blank_lines=False,
+                    skipinitialspace=True,
+                    keep_default_na=False,  # A row of NaN is a lost sample, and not a blank row.
+                    na_values=[""],
+                )
         filled = frame.notna().any(axis=1)
         self._frame = frame if filled.all() else frame[filled]
         self.rows = self._frame.index + first + 1
         """The number of each row in the file, from 1."""
-        self._check_width(max(self._columns.values()) + 1)
+        self._check_rows(named)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._columns)
@@ -82,6 +91,8 @@ class Table(Mapping[str, np.ndarray]):
     def cells(self, name: str) -> pd.Series:
         """Return a column as it was read."""
         cells = self._frame[self._columns[name]]
+        if cells.dtype.kind == "O":
+            cells = cells.mask(cells.isin(_MISSING))
         present = cells.notna().to_numpy()
         return cells.iloc[: len(cells) - present[::-1].argmax() if present.any() else 0]
 
@@ -90,24 +101,29 @@ class Table(Mapping[str, np.ndarray]):
         cells = self.cells(name)
         if len(cells) == 0 or not _DATE.fullmatch(str(cells.dropna().iloc[0]).strip()):
             return [self[name]]
-        text = cells.str.strip().str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
-        if text.dropna().iloc[0][:3].count(":"):  # A time of day, with no date.
-            text = "2000-01-01 " + text
+        text, undated = cells.astype("string").str.strip(), False
+        if "," in (first := text.dropna().iloc[0]):
+            text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
+        if ":" in first[:3]:  # A time of day.
+            dates = [self.cells(x).astype("string") for x in self if x.casefold() == "date"]
+            text, undated = (dates[0] if dates else "2000-01-01") + " " + text, not dates
         readings = []
         for options in ({"format": "ISO8601"}, {}, {"dayfirst": True}, {"format": "mixed"}):
             with warnings.catch_warnings(action="ignore"):
                 stamps = pd.to_datetime(text, errors="coerce", utc=True, **options)
             if not (unread := stamps.isna() & text.notna()).any():
-                readings.append((stamps - stamps.min()).dt.total_seconds().to_numpy())
+                seconds = (stamps - stamps.min()).dt.total_seconds()
+                midnights = (seconds.ffill().diff() < -_DAY / 2).cumsum() if undated else 0
+                readings.append((seconds + _DAY * midnights).to_numpy())
             if readings and options:  # Month first goes on to day first, which may fit too.
                 return readings
         raise self._refusal(name, int(unread.argmax()), "a time")
 
     def _as_numbers(self, cells: pd.Series) -> np.ndarray:
         if cells.dtype.kind not in "biuf":
-            text = cells.astype(str).str.strip().str.replace("−", "-")
-            if self.dialect.decimal == ",":  # A point is then no decimal mark, and must not parse.
-                text = text.str.translate(str.maketrans(",.", ".,"))
+            # Beside a decimal comma, a point is no decimal mark and must not parse.
+            marks = str.maketrans("−,.", "-.," if self.dialect.decimal == "," else "-,.")
+            text = cells.map(lambda x: x.strip().translate(marks) if isinstance(x, str) else x)
             cells = pd.to_numeric(text, errors="coerce")
         return cells.to_numpy(np.float64)
 
@@ -117,19 +133,23 @@ class Table(Mapping[str, np.ndarray]):
             f"{str(self.cells(name).iloc[index])[:40]!r}, which is not {wanted}."
         )
 
-    def _check_width(self, width: int) -> None:
+    def _check_rows(self, width: int) -> None:
         if (beyond := self._frame.iloc[:, width:].notna().any(axis=1)).any():
             raise ValueError(
-                f"row {self.rows[beyond.argmax()]} has more cells than the header's {width}. Is a "
-                "comma both the separator and the decimal mark?"
+                f"row {self.rows[beyond.argmax()]} has more cells than the header's {width}. A "
+                "comma cannot be both the separator and the decimal mark"
             )
+        for cell in self._frame.iloc[-1]:
+            if str(cell).strip(" :").casefold() in _SUMMARIES:
+                raise ValueError(f"row {self.rows[-1]} is a summary, {cell!r}. Delete it")
 
 
 Rows = list[list[str]]
 
 
 def _split(lines: list[str], separator: str) -> Rows:
-    lines = [line.strip() for line in lines] if separator == " " else lines
+    if separator == " ":
+        lines = [_BEFORE_UNIT.sub("", line.strip()) for line in lines]
     try:
         parsed = [next(csv.reader([x], delimiter=separator, skipinitialspace=True)) for x in lines]
     except csv.Error as error:
@@ -159,10 +179,13 @@ def _find_data(rows: Rows) -> tuple[int, list[int]]:
     def values(row: list[str]) -> int:
         return sum(k < len(row) and _is_value(row[k]) for k in columns)
 
+    def is_data(row: list[str]) -> bool:
+        return bool(values(row)) or set(row) <= {"", *_MISSING}
+
     first = next((n for n, row in enumerate(rows) if values(row) == len(columns)), len(rows) // 2)
     # Rows with some values just above belong to the data, if a header is above them in turn.
     above = [n for n in range(first) if any(rows[n])]
-    while len(above) > 1 and values(rows[above[-1]]) and not all(values(rows[n]) for n in above):
+    while len(above) > 1 and is_data(rows[above[-1]]) and not all(is_data(rows[n]) for n in above):
         first = above.pop()
     return first, sorted(columns)
 
@@ -173,15 +196,24 @@ def _spans(row: list[str], columns: list[int]) -> bool:
     )
 
 
-def _names(
-    above: Rows, columns: list[int], data: Rows
-) -> tuple[dict[str, int], dict[str, list[str]]]:
-    """Return each column's number by its name, and its other names."""
-    above = [row[1:] if row[:1] == ["#"] else row for row in above if any(row)]
+def _headers(rows: Rows, columns: list[int], width: int, separator: str) -> Rows:
+    """Return the rows that name the columns, of those up to and including the first of data."""
+    *above, first = rows
+    above = [row[1:] if row[0] in ("#", "%") else row for row in above if any(row)]
     above = [[cell.lstrip("# ") for cell in row] for row in above]
-    headers = [row for row in above if _spans(row, columns)][-3:] or above[-1:]
-    if not headers:
-        headers = [[str(k) for k in range(max(map(len, data)))]]
+    if separator == " ":  # With any other count, the words cannot be matched to the columns.
+        above = [row for row in above if len(row) == width]
+    numbers = [str(k) for k in range(width)]
+    if not above and first == numbers and width > 1:
+        raise ValueError(
+            f"the row {', '.join(first)} could be the columns' names or data. Give it a header in "
+            "words"
+        )
+    return [row for row in above if _spans(row, columns)][-3:] or above[-1:] or [numbers]
+
+
+def _names(headers: Rows) -> tuple[dict[str, int], dict[str, list[str]]]:
+    """Return each column's number by its name, and its other names."""
     main = max(
         headers,
         key=lambda row: (len(set(filter(None, row))), not any(_UNIT.fullmatch(x) for x in row)),

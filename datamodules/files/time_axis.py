@@ -1,18 +1,29 @@
 """The step of a coordinate array or a time column, and resampling where it is uneven."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from datamodules.files.readers import ArrayFile
+from lfno.data import MAX_VALUES
 from lfno.errors import InputError
 
-_TIME_NAMES = "time", "t", "timestamp", "datetime", "date", "seconds", "time_s", "t_s"
+_UNITS = "s", "sec", "ms", "us", "min", "h"
+_WITH_UNITS = [f"{name}{mark}{unit}" for name in ("time", "t") for mark in "_/" for unit in _UNITS]
+_TIME_NAMES = "time", "timestamp", "datetime", "seconds", *_WITH_UNITS, "t", "date"
 _JITTER = 0.01
 _SPARSEST = 100  # Resampling may multiply the number of samples by this at most.
 
 
-def read_all(array: object) -> np.ndarray:
+def read_all(array: Any) -> np.ndarray:
     """Return an array, or what indexes like one, flat and in float64."""
-    return np.asarray(array[(slice(None),) * len(array.shape)], np.float64).ravel()  # type: ignore[index,attr-defined]
+    if (size := math.prod(array.shape)) > MAX_VALUES:
+        raise InputError(
+            f"A coordinate, or a series to resample, has {size:,} values, and the limit is "
+            f"{MAX_VALUES:,}. Give `--data.spacing` as numbers."
+        )
+    return np.asarray(array[(slice(None),) * len(array.shape)], np.float64).ravel()
 
 
 def coordinates(file: ArrayFile, name: str) -> np.ndarray:
@@ -25,21 +36,26 @@ def coordinates(file: ArrayFile, name: str) -> np.ndarray:
     if not np.allclose(even[0], even[-1], equal_nan=True):
         raise InputError(
             f"The dates in `{key}` of {file.path} could have the day or the month first. Write "
-            "them "
-            "as YYYY-MM-DD, or give the step with `--data.spacing`."
+            "them as YYYY-MM-DD, or give `--data.spacing` with `--data.time ''`."
         )
     return even[0]
 
 
 def find_time(file: ArrayFile, taken: list[str]) -> str | None:
-    """Return a table's time column, if one is named like it, mostly rises, and has no other use."""
-    if not file.is_table or (key := file.find(_TIME_NAMES)) in (
-        None,
-        *map(file.find, ([x] for x in taken)),
-    ):
-        return None
-    steps = np.diff(file.arrays.readings(key)[0])  # type: ignore[attr-defined]
-    return key if (steps >= 0).sum() > 0.9 * len(steps) and (steps > 0).any() else None
+    """Return a table's time column: one that is named like it, varies, and has no other use."""
+    used = {None, *map(file.key, taken)}
+    for name in _TIME_NAMES if file.is_table else ():
+        if (key := file.find([name])) in used:
+            continue
+        cells = file.arrays.cells(key).dropna()  # type: ignore[attr-defined]
+        if len(cells) < 2 or (cells == cells.iloc[0]).all():
+            continue
+        if name != "t":
+            return key
+        steps = np.diff(file.arrays.readings(key)[0])  # type: ignore[attr-defined]
+        if max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9:  # Or else it is a temperature.
+            return key
+    return None
 
 
 def even_step(file: ArrayFile, name: str, points: np.ndarray) -> float:
@@ -47,12 +63,20 @@ def even_step(file: ArrayFile, name: str, points: np.ndarray) -> float:
     if len(points) == 1 or (points == points[0]).all():
         return float(points[0])
     if (index := _first_uneven(points)) is not None:
+        fault = f"has no value at {file.place(index)}"
+        if np.isfinite(points[index]):
+            fault = (
+                f"is not evenly spaced: it goes from {points[index - 1]:.10g} to "
+                f"{points[index]:.10g} at {file.place(index)}, where the usual step is "
+                f"{np.median(np.diff(points)):.6g}"
+            )
         raise InputError(
-            f"`{name}` in {file.path} is not evenly spaced: it goes from {points[index - 1]:.10g} "
-            "to "
-            f"{points[index]:.10g} at {file.place(index)}, where the usual step is "
-            f"{np.nanmedian(np.diff(points)):.6g}. `--data.resample true` interpolates a record."
+            f"`{name}` in {file.path} {fault}. `--data.resample true` interpolates a record"
+            + ", and `--data.time ''` ignores its time column" * file.is_table
+            + "."
         )
+    if points[-1] < points[0]:
+        raise InputError(f"`{name}` in {file.path} runs backwards. Sort the data by it.")
     return float(f"{(points[-1] - points[0]) / (len(points) - 1):.12g}")
 
 

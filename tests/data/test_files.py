@@ -86,6 +86,7 @@ WITH_NAN[3, 1, 2, 0] = np.nan
         ({"f": FORCING[:, :, :5]}, {}, "same samples and the same grid"),
         ({"f": FORCING * 1j}, {}, "real numbers"),
         ({"f": np.array([{}])}, {}, "Cannot read"),
+        ({}, {"inputs": "u"}, "both an input and an output"),
         ({}, {"spacing": None}, "--data.spacing"),
         ({}, {"spacing": [0.1, -1]}, "positive step"),
         ({}, {"spacing": 0.1}, "does not fit the axes"),

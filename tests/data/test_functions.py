@@ -81,6 +81,7 @@ def test_editing_the_function_or_what_it_calls_invalidates_the_cache(tmp_path, m
     ("build", "cause"),
     [
         (lambda: dm.ODEFunction(lambda t, y, f: [y[0], undefined]), "NameError"),  # noqa: F821
+        (lambda: dm.ODEFunction(lambda t, y, f: f(t - 1) - y), "cannot be delayed"),
         (lambda: dm.ODEFunction(batched, names="x,v,w"), "cannot serve"),
         (lambda: dm.PDEFunction(lambda u, uxx: uxx), "It takes 'uxx'; choose from"),
     ],

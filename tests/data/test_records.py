@@ -124,6 +124,19 @@ def test_files_of_unequal_length_in_a_folder_a_glob_or_apart(tmp_path):
     assert len(splits.train) + len(splits.validation) == 4
 
 
+def test_joined_pieces_share_a_spacing_and_leave_out_the_test_file(tmp_path):
+    for k, step in enumerate([0.1, 0.1, 0.2]):
+        steps = 300 * k + np.arange(300.0)
+        np.savez(tmp_path / f"piece{k}.npz", f=np.sin(steps), u=steps, t=step * steps)
+    options = NAMED | {"spacing": "t", "join": True, "warm_up": 0}
+    with pytest.raises(lfno.InputError, match="has the spacing"):
+        FileData(tmp_path, **options).load()
+    splits = FileData(
+        tmp_path / "piece[01].npz", **options, test_path=tmp_path / "piece1.npz"
+    ).splits
+    assert counted(splits.validation).max() == 299 and counted(splits.test).max() == 599
+
+
 def test_a_separate_test_record_is_scored_after_its_known_outputs(tmp_path):
     record(tmp_path / "rig_train.npz", 5000)
     record(tmp_path / "rig_test.npz", 400, first=10_000)
@@ -166,7 +179,7 @@ def test_a_pickle_and_an_empty_file_are_refused(tmp_path, name):
 def test_a_truncated_file_is_refused(tmp_path, name):
     write_arrays(tmp_path / name, {"f": F, "u": U})
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:3000])
-    with pytest.raises(lfno.InputError, match="Cannot read"):
+    with pytest.raises(lfno.InputError, match=r"Cannot read.*cut short"):
         FileData(tmp_path / name, **NAMED).load()
 
 

@@ -73,6 +73,28 @@ def test_timestamps_give_the_spacing_in_seconds(tmp_path, spelling):
     )
 
 
+@pytest.mark.parametrize(
+    ("header", "spelling"), [("time", "%H:%M:%S"), ("Date,Time", "%d.%m.%Y,%H:%M:%S")]
+)
+def test_a_time_of_day_runs_on_past_midnight(tmp_path, header, spelling):
+    stamps = pd.date_range("2026-03-20 23:59", periods=60, freq="2s").strftime(spelling)
+    rows = [[stamp, *row[1:]] for stamp, row in zip(stamps, ROWS, strict=True)]
+    assert read(written(tmp_path / "rig.csv", rows, (header, "force", "position")))[0] == (2,)
+
+
+def test_a_temperature_does_not_hide_the_time_column(tmp_path):
+    rows = [[*row, row[1]] for row in ROWS]
+    path = written(tmp_path / "rig.csv", rows, ("time_ms", "force", "position", "T"))
+    assert read(path)[0] == (0.25,)
+
+
+@pytest.mark.parametrize("header", ["time (s) force (N) position [mm]", "% time force position"])
+def test_a_header_between_spaces_keeps_its_columns(tmp_path, header):
+    above = ["The shaker rig on its seventh run"]
+    path = written(tmp_path / "rig.dat", header=[header], separator=" ", above=above)
+    assert_allclose(read(path)[1:], [FORCE, POSITION])
+
+
 def test_rounded_times_are_even(tmp_path):
     rows = [[f"{k / 610.35:.3f}", *row[1:]] for k, row in enumerate(ROWS)]
     assert read(written(tmp_path / "rig.csv", rows))[0] == pytest.approx([1 / 610.35], rel=0.01)
@@ -96,6 +118,14 @@ def changed(row, column, cell):
         (changed(9, 2, "1,5"), {}, "row 11 has more cells"),
         ([*ROWS[:-1], ROWS[-1][:2]], {}, "row 61 is the first without both"),
         ([], {}, "no rows of numbers"),
+        (changed(0, 0, ""), {}, "`time`.*no value at row 2"),
+        (changed(59, 0, ""), {}, "`time`.*no value at row 61"),
+        ([*ROWS[:9], ["NaN"] * 3, *ROWS[10:]], {"spacing": 1, "time": ""}, "no value at row 11"),
+        ([["nan"] * 3, *ROWS[1:]], {"spacing": 1, "time": ""}, "no value at row 2"),
+        (ROWS[::-1], {"spacing": 0.25}, "runs backwards"),
+        (ROWS[::2] + ROWS[:0:-2], {"spacing": 0.25}, "not evenly spaced"),
+        ([*ROWS, ["Total", "1", "2"]], {"spacing": 1, "time": ""}, "row 62 is a summary"),
+        ([row[:2] for row in ROWS], {}, "`position`.*is empty"),
         (changed(9, 0, "1"), {"resample": True}, "does not rise at row 11"),
     ],
 )
@@ -111,6 +141,8 @@ def test_what_is_ambiguous_is_refused(tmp_path):
                 tmp_path / "a.tsv", [[str(k), "1,250", "12,500"] for k in range(9)], separator="\t"
             )
         )
+    with pytest.raises(lfno.InputError, match="names or data"):
+        read(written(tmp_path / "d.csv", header=("0", "1", "2")))
     with pytest.raises(lfno.InputError, match="could be any of"):
         read(written(tmp_path / "b.csv", header=("force", "force", "position")), spacing=1)
     with pytest.raises(lfno.InputError, match=r"no column 'force'\. It has: time, load, position"):
