@@ -69,7 +69,8 @@ def names_by_split(
         return [pattern.replace("*", label) for label in own for pattern in patterns]
 
     first = names["response"][0]
-    if not labels and (first in file.arrays or not file.find(spellings(first, 0))):
+    plain = first.casefold() in map(str.casefold, file.arrays)
+    if not labels and (plain or not file.find(spellings(first, 0))):
         return {}
     return {
         split: {

@@ -195,10 +195,10 @@ class Recording:
         )
 
     def _check_orientation(self) -> None:
-        """Refuse a response that is smooth from sample to sample, and not in time."""
-        if "response" not in self.views or self.samples < 32:
+        """Refuse a response, or else a forcing, that is smooth across samples and not in time."""
+        if self.samples < 32:
             return
-        view = self.views["response"][0]
+        view = self.views.get("response", [self.leader])[0]
         count = max(32, min(512, 2**22 // (self.values_per_step * min(self.length, 512))))
         middle = max(0, (self.samples - count) // 2)
         values = view.read(slice(middle, middle + count), slice(512))
@@ -207,7 +207,7 @@ class Recording:
             raise InputError(
                 f"`{view.name}` is shaped {tuple(view.array.shape)}, which reads as {self.samples} "
                 f"samples of {self.length} times, but it looks transposed. Give its order with "
-                "`--data.axes`, such as time,sample or time,channel."
+                "`--data.axes`, such as time,sample or time,channel, or sample,time if it is not."
             )
 
     def _missing(

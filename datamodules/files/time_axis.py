@@ -63,12 +63,15 @@ def even_step(file: ArrayFile, name: str, points: np.ndarray) -> float:
     if len(points) == 1 or (points == points[0]).all():
         return float(points[0])
     if (index := _first_uneven(points)) is not None:
-        fault = f"has no value at {file.place(index)}"
-        if np.isfinite(points[index]):
+        before, here, usual = points[index - 1], points[index], np.median(np.diff(points))
+        if not np.isfinite(here):
+            fault = f"has no value at {file.place(index)}"
+        elif abs(here - before - usual) <= _JITTER * abs(usual):
+            fault = f"drifts off an even grid, furthest at {file.place(index)}"
+        else:
             fault = (
-                f"is not evenly spaced: it goes from {points[index - 1]:.10g} to "
-                f"{points[index]:.10g} at {file.place(index)}, where the usual step is "
-                f"{np.median(np.diff(points)):.6g}"
+                f"is not evenly spaced: it goes from {before:.10g} to {here:.10g} at "
+                f"{file.place(index)}, where the usual step is {usual:.6g}"
             )
         raise InputError(
             f"`{name}` in {file.path} {fault}. `--data.resample true` interpolates a record"

@@ -50,6 +50,11 @@ def test_ready_made_splits_are_kept(tmp_path, pattern):
     np.testing.assert_array_equal(splits.test.forcing, FORCING[7:])
 
 
+def test_a_plain_name_in_any_case_wins_over_ready_made_splits(tmp_path):
+    arrays = {"F": FORCING, "U": RESPONSE, "f_train": FORCING[:4], "u_train": RESPONSE[:4]}
+    assert len(FileData(saved(tmp_path / "data.npz", **arrays), **NAMED).splits.train) == 8
+
+
 def test_a_missing_validation_split_comes_from_training(tmp_path):
     path = saved(
         tmp_path / "data.npz",

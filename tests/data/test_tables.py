@@ -134,6 +134,12 @@ def test_a_bad_table_names_the_row(tmp_path, rows, options, message):
         read(written(tmp_path / "rig.csv", rows), **options)
 
 
+def test_a_drifting_clock_is_refused(tmp_path):
+    times = np.linspace(1, 1.012, 600).cumsum()
+    with pytest.raises(lfno.InputError, match=r"drifts.*row 301"):
+        read(written(tmp_path / "rig.csv", [[str(t), "1", "2"] for t in times]))
+
+
 def test_what_is_ambiguous_is_refused(tmp_path):
     with pytest.raises(lfno.InputError, match="decimals or thousands"):
         read(
