@@ -8,6 +8,7 @@ from scipy.interpolate import CubicSpline
 import lfno
 
 options = {"data.forcing": "Multisine", "data.samples": 30, "data.steps": 400, "data.step": 0.05}
+options["model.tolerance"] = 1e-3  # The search stops here, far below the miss that matters.
 surrogate = lfno.fit(task="duffing_c05", options=options).requires_grad_(False)
 
 times = 0.05 * torch.arange(200, dtype=torch.float64)
