@@ -12,6 +12,7 @@ from datamodules.files import finding, time_axis
 from datamodules.files.readers import TABLES, ArrayFile, Arrays
 from datamodules.files.recording import Reading, Recording, listed, stem
 from datamodules.files.writers import check_output, write_arrays
+from lfno.core.grid import check_at_least
 from lfno.data import INPUTS, MAX_VALUES
 from lfno.errors import InputError
 from lfno.inference.checkpoint import load
@@ -30,6 +31,7 @@ _OPTIONS = {
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Write the response to each file's inputs."""
     given = vars(_parser().parse_args(arguments))
+    check_at_least(0, known_outputs=given["known_outputs"] or 0)
     single = given["input"].is_file() or given["output"].suffix
     if single:
         check_output(given["output"])
@@ -65,8 +67,10 @@ def _predict(
     source = Recording(file, inputs, reading, {role: spec.channels(role) for role in inputs})
     if options["check_spacing"] and reading.spacing:
         _check_agrees(source)
-    if (size := source.samples * source.length * source.values_per_step) > MAX_VALUES:
-        raise InputError(f"{file.path} has {size:,} values, and a prediction takes {MAX_VALUES:,}.")
+    if source.size > MAX_VALUES:
+        raise InputError(
+            f"{file.path} has {source.size:,} values, and the limit is {MAX_VALUES:,}."
+        )
     response, in_range = surrogate.predict(
         **source.read(),
         measured=_measured(surrogate, source, names["response"], reading, options),
@@ -116,7 +120,7 @@ def _parser() -> ArgumentParser:
     for option in (*_OPTIONS.values(), "axes", "spacing", "time"):
         parser.add_argument(f"--data.{option}", dest=option, help=same)
     parser.add_argument(
-        "--data.resample", dest="resample", type=lambda x: x.lower() == "true", help=same
+        "--data.resample", dest="resample", type=str.lower, choices=("true", "false"), help=same
     )
     parser.add_argument("--data.known_outputs", dest="known_outputs", type=int, help=same)
     parser.add_argument("--steps", type=int, help="times to predict, where there is no forcing")
@@ -132,7 +136,8 @@ def _reading(file: ArrayFile, options: dict[str, Any], trained: tuple[float, ...
             for given, step in zip(spacing, trained, strict=False)
         ]
         time = time and file.find([time])
-    return Reading(spacing, options.get("axes"), time, bool(options.get("resample")), trained)
+    resample = options.get("resample") in (True, "true")
+    return Reading(spacing, options.get("axes"), time, resample, trained)
 
 
 def _check_agrees(source: Recording) -> None:

@@ -59,7 +59,8 @@ def fit(
     if arrays and spacing is None:
         raise InputError("Give the step in time, and along any space axis, as `spacing`.")
     name = operator if isinstance(operator, str) else f"{operator.__module__}.{operator.__name__}"
-    source = {"task": task} if task else {"data": "datamodules.ArrayData"}
+    # `:keep` carries the recipe's data options, such as the batch size, over to this class.
+    source = {"task": task} if task else {"data:keep": "datamodules.ArrayData"}
     words = as_words(
         {"operator": name, "recipe": recipe, "run_dir": run_dir, **source, **(options or {})}
     )

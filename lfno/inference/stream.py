@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from lfno.core.grid import Spacing
 from lfno.errors import InputError
@@ -34,40 +35,41 @@ class Stream:
             )
         self._surrogate, self._constants, self._spacing = surrogate, (initial, parameters), spacing
         self._carry: Any = None
+        self._last: tuple[dict[str, Tensor], Spacing] | None = None
         self.in_range: np.ndarray | None = None
         """For each sample, whether every piece so far stayed in the range seen in training."""
 
     def predict(self, forcing: ArrayLike | None = None, *, steps: int | None = None) -> np.ndarray:
         """Return the response to the next piece of forcing, or with none the next `steps`."""
-        surrogate, operator = self._surrogate, self._surrogate.operator
-        given = surrogate.as_tensors(forcing, *self._constants)
-        grid, spacing = surrogate.grid_for(given, steps, self._spacing)
-        with torch.inference_mode():
-            signal, apart = surrogate.encode(given, grid)
-            if self.in_range is not None and len(signal) != len(self.in_range):
-                raise InputError(
-                    f"This stream has {len(self.in_range)} samples, but the piece has "
-                    f"{len(signal)}."
-                )
-            response, carry = operator.advance(
-                signal, spacing, carry=self._carry, last=False, **apart
-            )  # type: ignore[operator]
-            response = surrogate.decode(response, given)
-            in_range = surrogate.vet(given, response, spacing, warn=True)
-        self._steps = spacing
-        self._carry, self.in_range = (
-            carry,
-            in_range if self.in_range is None else in_range & self.in_range,
-        )
-        return response.cpu().numpy()
+        given = self._surrogate.as_tensors(forcing, *self._constants)
+        grid, spacing = self._surrogate.grid_for(given, steps, self._spacing)
+        batch = len(next(iter(given.values())))
+        if self.in_range is not None and batch != len(self.in_range):
+            raise InputError(
+                f"This stream has {len(self.in_range)} samples, but the piece has {batch}."
+            )
+        self._last = given, spacing
+        return self._advance(given, spacing, grid)
 
     def finish(self) -> np.ndarray:
         """Return what remains of the response once the record has ended."""
-        if self._carry is None:
+        if self._last is None:
             raise InputError("This stream has had no piece yet.")
-        with torch.inference_mode():
-            nothing = self._carry.inputs[:, :, :0]
-            response, self._carry = self._surrogate.operator.advance(
-                nothing, self._steps, carry=self._carry
-            )  # type: ignore[operator]
-            return self._surrogate.units["response"].decode(response).numpy()
+        return self._advance(*self._last, grid=None)
+
+    @torch.inference_mode()
+    def _advance(
+        self, given: dict[str, Tensor], spacing: Spacing, grid: tuple[int, ...] | None
+    ) -> np.ndarray:
+        """March over a piece's `grid`, or with none to the record's end."""
+        surrogate = self._surrogate
+        signal, apart = surrogate.encode(given, grid) if grid else (self._carry.inputs[..., :0], {})
+        operator: Any = surrogate.operator
+        response, carry = operator.advance(
+            signal, spacing, carry=self._carry, last=not grid, **apart
+        )
+        response = surrogate.decode(response, given)
+        in_range = surrogate.vet(given, response, spacing, warn=True)
+        self._carry = carry
+        self.in_range = in_range if self.in_range is None else in_range & self.in_range
+        return response.cpu().numpy()

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.signal import StateSpace
 
 from lfno.core import fixed_point
 from lfno.core.interpolation import stage_inputs
@@ -19,12 +20,17 @@ from lfno.operators.picard import Picard
 from lfno.reporting.plots import MAX_CHANNELS_SHOWN, literal, panels
 
 
+def transfer(system: StateSpace, frequencies: np.ndarray) -> np.ndarray:
+    """Return the response at some angular frequencies, as (frequency, output, input)."""
+    resolvent = 1j * frequencies[:, None, None] * np.eye(len(system.A)) - system.A
+    return system.C @ np.linalg.solve(resolvent, system.B[None]) + system.D
+
+
 def plot_bode(point: OperatingPoint) -> Figure:
     """Draw the gain and phase of the linearisation, from each input to each output."""
     system, spec = point.system(), point.spec
     frequencies = np.geomspace(0.5 / spec.extent[0], np.pi / spec.spacing[0], 600)
-    resolvent = 1j * frequencies[:, None, None] * np.eye(point.size) - system.A
-    response = system.C @ np.linalg.solve(resolvent, system.B[None]) + system.D
+    response = transfer(system, frequencies)
     figure, ((gain,), (phase,)) = panels(2, 1, (7, 3))
     for o, output in enumerate(spec.names["response"][:MAX_CHANNELS_SHOWN]):
         for i, name in enumerate(spec.names["forcing"][:MAX_CHANNELS_SHOWN]):

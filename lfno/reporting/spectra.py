@@ -7,7 +7,10 @@ import scipy.signal
 from matplotlib.figure import Figure
 
 from lfno.reporting.evaluation import Evaluation
+from lfno.reporting.inspection import transfer
 from lfno.reporting.plots import MAX_CHANNELS_SHOWN, literal, panels
+
+_FAINT = 1e-4  # Of an input's peak power. Below it, an incoherent estimate is only noise.
 
 
 def cross_spectra(
@@ -43,18 +46,25 @@ def plot_frequency_response(
         np.nan_to_num(signals), evaluation.counted, evaluation.spacing[0]
     )
     gains, coherence = frequency_response(spectra, inputs)
-    curves = {"measured": (gains[..., :outputs], "k."), "model": (gains[..., outputs:], "C1-")}
-    if system is not None:
-        resolvent = 2j * np.pi * hertz[:, None, None] * np.eye(len(system.A)) - system.A
-        linear = system.C @ np.linalg.solve(resolvent, system.B[None]) + system.D
-        curves["linearisation"] = linear.swapaxes(1, 2), "C0--"
+    power = np.diagonal(spectra, axis1=1, axis2=2)[:, :inputs].real
+    dense = np.geomspace(hertz[0], hertz[-1], 600)
     pairs = [(i, o) for o in range(outputs) for i in range(inputs)][:MAX_CHANNELS_SHOWN]
     figure, rows = panels(3, len(pairs), (7, 2.5))
     for (gain, phase, below), (i, o) in zip(rows.T, pairs, strict=True):
-        for label, (values, style) in curves.items():
-            gain.loglog(hertz, np.abs(values[:, i, o]), style, markersize=3, label=label)
-            phase.semilogx(hertz, np.angle(values[:, i, o], deg=True), style, markersize=3)
+        faint = (power[:, i] < _FAINT * power[:, i].max()) & (coherence[:, o] < 0.9)
+        measured, modelled = (np.where(faint, np.nan, gains[:, i, k]) for k in (o, outputs + o))
+        curves = {"measured": (hertz, measured, "k."), "model": (hertz, modelled, "C1-")}
+        if system is not None:
+            curves["linearisation"] = dense, transfer(system, 2 * np.pi * dense)[:, o, i], "C0--"
+        for label, (at, values, style) in curves.items():
+            gain.loglog(at, np.abs(values), style, markersize=3, label=label)
+            phase.semilogx(at, np.angle(values, deg=True), style, markersize=3)
         below.semilogx(hertz, coherence[:, o], "k")
+        for axes in (gain, phase, below):
+            axes.set_xlim(hertz[0] / 1.1, hertz[-1] * 1.1)
+        if faint.any():
+            below.fill_between(hertz, 1.05, where=faint, color="0.92", label="little input")
+            below.legend()
         gain.set(ylabel="gain", title=literal(f"{names[i]} → {evaluation.names[o]}"))
         phase.set(ylabel="phase (degrees)")
         below.set(

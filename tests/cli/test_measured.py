@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +19,8 @@ import lfno
 from datamodules.files.readers import ArrayFile
 from lfno.data import DataSpec, Trajectories
 from lfno.inference import surrogate as surrogate_module
+from lfno.reporting.evaluation import Evaluation
+from lfno.reporting.spectra import plot_frequency_response
 from lfno.training import Blueprint
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -80,6 +83,30 @@ def test_a_folder_is_predicted_file_by_file_and_keeps_timestamps_and_text(rig, l
         tmp_path / "out",
     )
     assert pd.read_csv(tmp_path / "out/b.csv")["'=when"].tolist() == list(stamps)
+
+
+def test_predict_refuses_what_it_cannot_use_before_reading_it(rig, refusal, tmp_path):
+    with h5py.File(tmp_path / "huge.h5", "w") as file:  # 8 TB each, none of it written.
+        for name in ("force", "t"):
+            file.create_dataset(name, (10**12,), "f8", chunks=(10**4,))
+    np.savez(tmp_path / "turned.npz", force=np.sin(np.outer(np.arange(500), [0.03, 0.05, 0.11])))
+    command = "predict", rig / "logs/rig", "--output", tmp_path / "out.npz", "--input"
+    assert "the limit is" in refusal(*command, tmp_path / "huge.h5")
+    assert "the limit is" in refusal(*command, tmp_path / "huge.h5", "--data.time t")
+    assert "looks transposed" in refusal(*command, tmp_path / "turned.npz")
+    assert "known_outputs" in refusal(*command, rig / "new.csv", "--data.known_outputs -5")
+
+
+def test_the_frequency_response_is_drawn_only_where_the_input_excites_it():
+    rng, lag = np.random.default_rng(0), ([0.3], [1, -0.7])
+    forcing = scipy.signal.lfilter(*scipy.signal.butter(8, 0.2), rng.normal(size=(1, 1, 8000)))
+    clean = scipy.signal.lfilter(*lag, forcing)
+    noisy, counted = clean + rng.normal(0, 1e-3, clean.shape), np.ones((1, 8000), bool)
+    evaluation = Evaluation(noisy, clean, None, None, (1.0,), ["y"], counted)
+    hertz, gain = plot_frequency_response(evaluation, forcing, ["u"]).axes[0].lines[0].get_data()
+    drawn = np.isfinite(gain)
+    assert drawn[hertz < 0.1].all() and not drawn[hertz > 0.3].any()
+    assert_allclose(gain[drawn], np.abs(scipy.signal.freqz(*lag, hertz[drawn], fs=1)[1]), rtol=0.25)
 
 
 def test_the_other_examples_run(tmp_path, capsys):
@@ -154,6 +181,17 @@ def test_a_stream_with_look_ahead_lags_and_then_catches_up(cuts):
     )
 
 
+def test_a_streams_end_is_checked_and_typed_like_its_pieces():
+    surrogate = bare(lfno.Picard, interpolation="sinc", units=(0, 0, 0))
+    surrogate.operator.readout.data *= 1e4
+    stream = surrogate.stream()
+    stream.predict(np.full((1, 1, 9), 5, np.float32))
+    assert stream.in_range.all()
+    with pytest.warns(lfno.ExtrapolationWarning):
+        assert stream.finish().dtype == np.float32
+    assert not stream.in_range.any()
+
+
 def test_a_few_outputs_give_the_initial_state():
     surrogate, forcing = (
         bare(lfno.Picard, states=2),
@@ -175,7 +213,11 @@ def test_lno_cuts_a_long_record_without_changing_it(monkeypatch):
     assert_allclose(surrogate.predict(forcing), whole, atol=1e-4)
 
 
-def test_python_takes_records_of_unequal_length_and_refuses_what_it_cannot_use(tmp_path):
+@pytest.mark.filterwarnings("error:(?s).*class_path")
+def test_python_takes_records_of_unequal_length_and_refuses_what_it_cannot_use(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("JSONARGPARSE_DEPRECATION_WARNINGS", "all")  # Or it warns once a process.
     forcing = [np.sin(0.05 * (k + 1) * np.arange(80 + 9 * k)) for k in range(6)]
     lag = scipy.signal.StateSpace(-1.0, 1.0, 1.0, 0.0)
     response = [scipy.signal.lsim(lag, f, 0.1 * np.arange(len(f)))[1] for f in forcing]
