@@ -73,6 +73,7 @@ class Table(Mapping[str, np.ndarray]):
         self._frame = frame if filled.all() else frame[filled]
         self.rows = self._frame.index + first + 1
         """The number of each row in the file, from 1."""
+        self._readings: dict[str, list[np.ndarray]] = {}
         self._check_rows(named)
 
     def __iter__(self) -> Iterator[str]:
@@ -91,18 +92,23 @@ class Table(Mapping[str, np.ndarray]):
     def cells(self, name: str) -> pd.Series:
         """Return a column as it was read."""
         cells = self._frame[self._columns[name]]
-        if cells.dtype.kind == "O":
-            cells = cells.mask(cells.isin(_MISSING))
+        if cells.dtype.kind == "O" and (missing := cells.isin(_MISSING)).any():
+            cells = cells.mask(missing)
         present = cells.notna().to_numpy()
         return cells.iloc[: len(cells) - present[::-1].argmax() if present.any() else 0]
 
     def readings(self, name: str) -> list[np.ndarray]:
         """Return a time column as numbers, or as seconds for each way of reading its dates."""
-        cells = self.cells(name)
-        if len(cells) == 0 or not _DATE.fullmatch(str(cells.dropna().iloc[0]).strip()):
-            return [self[name]]
-        text, undated = cells.astype("string").str.strip(), False
-        if "," in (first := text.dropna().iloc[0]):
+        if name not in self._readings:
+            cells = self.cells(name)
+            first = str(cells[cells.first_valid_index()]).strip() if len(cells) else ""
+            dated = _DATE.fullmatch(first)
+            self._readings[name] = self._seconds(name, first) if dated else [self[name]]
+        return self._readings[name]
+
+    def _seconds(self, name: str, first: str) -> list[np.ndarray]:
+        text, undated = self.cells(name).str.strip(), False
+        if "," in first:
             text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
         if ":" in first[:3]:  # A time of day.
             dates = [self.cells(x).astype("string") for x in self if x.casefold() == "date"]
@@ -110,11 +116,12 @@ class Table(Mapping[str, np.ndarray]):
         readings = []
         for options in ({"format": "ISO8601"}, {}, {"dayfirst": True}, {"format": "mixed"}):
             with warnings.catch_warnings(action="ignore"):
-                stamps = pd.to_datetime(text, errors="coerce", utc=True, **options)
+                stamps = pd.to_datetime(text, errors="coerce", utc=True, cache=False, **options)
             if not (unread := stamps.isna() & text.notna()).any():
                 seconds = (stamps - stamps.min()).dt.total_seconds()
-                midnights = (seconds.ffill().diff() < -_DAY / 2).cumsum() if undated else 0
-                readings.append((seconds + _DAY * midnights).to_numpy())
+                if undated:
+                    seconds += _DAY * (seconds.ffill().diff() < -_DAY / 2).cumsum()
+                readings.append(seconds.to_numpy())
             if readings and options:  # Month first goes on to day first, which may fit too.
                 return readings
         raise self._refusal(name, int(unread.argmax()), "a time")

@@ -32,6 +32,8 @@ def coordinates(file: ArrayFile, name: str) -> np.ndarray:
     if not file.is_table:
         return read_all(file[key])
     readings = file.arrays.readings(key)  # type: ignore[attr-defined]
+    if len(readings) == 1:
+        return readings[0]
     even = [times for times in readings if _first_uneven(times) is None] or readings[:1]
     if not np.allclose(even[0], even[-1], equal_nan=True):
         raise InputError(

@@ -10,6 +10,8 @@ from datamodules.files.readers import HDF5, READERS, TABLES, Arrays
 from lfno.errors import InputError
 from lfno.files import atomic_write, inert
 
+_ROWS = 2**16  # Of a table, formatted at a time.
+
 
 def check_output(path: Path) -> None:
     """Refuse a path that `write_arrays` cannot write, or that would replace a file."""
@@ -27,13 +29,15 @@ def write_arrays(path: Path, arrays: Arrays, dialect: Any = None) -> None:
             import pandas as pd
 
             separator, decimal = dialect or ("\t" if suffix == ".tsv" else ",", ".")
-            cells = {
-                inert(name): list(map(inert, column)) if column.dtype.kind in "OU" else column
-                for name, column in arrays.items()
-            }
-            pd.DataFrame(cells, copy=False).to_csv(
-                file, sep=separator, decimal=decimal, index=False
-            )
+            for start in range(0, len(next(iter(arrays.values()))), _ROWS):
+                block = {name: column[start : start + _ROWS] for name, column in arrays.items()}
+                cells = {
+                    inert(name): list(map(inert, column)) if column.dtype.kind in "OU" else column
+                    for name, column in block.items()
+                }
+                pd.DataFrame(cells).to_csv(
+                    file, sep=separator, decimal=decimal, index=False, header=not start
+                )
         elif suffix in HDF5:
             import h5py
 

@@ -9,6 +9,7 @@ import lfno
 from datamodules import FileData
 from datamodules.files.readers import ArrayFile
 from datamodules.files.recording import Reading, Recording
+from datamodules.files.writers import write_arrays
 
 FORCE, POSITION = np.random.default_rng(0).normal(size=(2, 60)).round(4)
 ROWS = [
@@ -132,6 +133,16 @@ def changed(row, column, cell):
 def test_a_bad_table_names_the_row(tmp_path, rows, options, message):
     with pytest.raises(lfno.InputError, match=message):
         read(written(tmp_path / "rig.csv", rows), **options)
+
+
+def test_a_table_of_many_blocks_is_written_whole_and_read_to_its_last_row(tmp_path):
+    force = np.arange(300_000) / 4
+    write_arrays(path := tmp_path / "rig.csv", {"force": force, "position": -force}, (";", ","))
+    assert_allclose(read(path, spacing=1)[1], force)
+    with path.open("a") as file:
+        file.write("overload;1,5\n")
+    with pytest.raises(lfno.InputError, match="row 300002 of `force` holds 'overload'"):
+        read(path, spacing=1)
 
 
 def test_a_drifting_clock_is_refused(tmp_path):
