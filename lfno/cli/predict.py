@@ -186,7 +186,7 @@ def _columns(source: Recording, response: np.ndarray, outputs: list[str]) -> Arr
             times = source.file.arrays.cells(name).to_numpy()[:steps]  # type: ignore[attr-defined]
     else:
         times = times.round(12 - int(np.log10(source.spacing[0] * steps)))
-    columns = {"sample": np.arange(samples).repeat(steps)} if samples > 1 else {}
+    columns: Arrays = {"sample": np.arange(samples).repeat(steps)} if samples > 1 else {}
     columns[name] = np.tile(times, samples) if samples > 1 else times
     return columns | {output: response[:, k].ravel() for k, output in enumerate(outputs)}
 

@@ -58,7 +58,9 @@ def plot_frequency_response(
             curves["linearisation"] = dense, transfer(system, 2 * np.pi * dense)[:, o, i], "C0--"
         for label, (at, values, style) in curves.items():
             gain.loglog(at, np.abs(values), style, markersize=3, label=label)
-            phase.semilogx(at, np.angle(values, deg=True), style, markersize=3)
+            # The wrap lies between the right angles, at which phases settle.
+            degrees = (np.angle(values, deg=True) + 225) % 360 - 225
+            phase.semilogx(at, degrees, style, markersize=3)
         below.semilogx(hertz, coherence[:, o], "k")
         for axes in (gain, phase, below):
             axes.set_xlim(hertz[0] / 1.1, hertz[-1] * 1.1)
