@@ -29,13 +29,20 @@ def cached(compute: Callable[[], Arrays], *settings: object) -> Arrays:
     path = folder / f"{key[:32]}.npz"
     with ExitStack() as stack:
         with suppress(OSError):  # Other ranks and other fits wait, and then find the result.
-            stack.enter_context(FileLock(path.with_suffix(".lock")))
+            stack.enter_context(FileLock(lock := path.with_suffix(".lock")))
+            stack.callback(_remove, lock)
         with suppress(OSError, EOFError, ValueError, zipfile.BadZipFile), np.load(path) as stored:
             return dict(stored)
         arrays = compute()
         with suppress(OSError):  # A cache that cannot be written only costs time.
             write_arrays(path, arrays)
         return arrays
+
+
+def _remove(lock: Path) -> None:
+    """At worst a latecomer then simulates too, and results are written atomically."""
+    with suppress(OSError):
+        lock.unlink()
 
 
 def _fingerprint(setting: object) -> bytes:
