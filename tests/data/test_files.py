@@ -50,6 +50,11 @@ def test_ready_made_splits_are_kept(tmp_path, pattern):
     np.testing.assert_array_equal(splits.test.forcing, FORCING[7:])
 
 
+def test_a_plain_name_in_any_case_wins_over_ready_made_splits(tmp_path):
+    arrays = {"F": FORCING, "U": RESPONSE, "f_train": FORCING[:4], "u_train": RESPONSE[:4]}
+    assert len(FileData(saved(tmp_path / "data.npz", **arrays), **NAMED).splits.train) == 8
+
+
 def test_a_missing_validation_split_comes_from_training(tmp_path):
     path = saved(
         tmp_path / "data.npz",
@@ -86,6 +91,7 @@ WITH_NAN[3, 1, 2, 0] = np.nan
         ({"f": FORCING[:, :, :5]}, {}, "same samples and the same grid"),
         ({"f": FORCING * 1j}, {}, "real numbers"),
         ({"f": np.array([{}])}, {}, "Cannot read"),
+        ({}, {"inputs": "u"}, "both an input and an output"),
         ({}, {"spacing": None}, "--data.spacing"),
         ({}, {"spacing": [0.1, -1]}, "positive step"),
         ({}, {"spacing": 0.1}, "does not fit the axes"),

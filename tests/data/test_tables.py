@@ -9,6 +9,7 @@ import lfno
 from datamodules import FileData
 from datamodules.files.readers import ArrayFile
 from datamodules.files.recording import Reading, Recording
+from datamodules.files.writers import write_arrays
 
 FORCE, POSITION = np.random.default_rng(0).normal(size=(2, 60)).round(4)
 ROWS = [
@@ -73,6 +74,28 @@ def test_timestamps_give_the_spacing_in_seconds(tmp_path, spelling):
     )
 
 
+@pytest.mark.parametrize(
+    ("header", "spelling"), [("time", "%H:%M:%S"), ("Date,Time", "%d.%m.%Y,%H:%M:%S")]
+)
+def test_a_time_of_day_runs_on_past_midnight(tmp_path, header, spelling):
+    stamps = pd.date_range("2026-03-20 23:59", periods=60, freq="2s").strftime(spelling)
+    rows = [[stamp, *row[1:]] for stamp, row in zip(stamps, ROWS, strict=True)]
+    assert read(written(tmp_path / "rig.csv", rows, (header, "force", "position")))[0] == (2,)
+
+
+def test_a_temperature_does_not_hide_the_time_column(tmp_path):
+    rows = [[*row, row[1]] for row in ROWS]
+    path = written(tmp_path / "rig.csv", rows, ("time_ms", "force", "position", "T"))
+    assert read(path)[0] == (0.25,)
+
+
+@pytest.mark.parametrize("header", ["time (s) force (N) position [mm]", "% time force position"])
+def test_a_header_between_spaces_keeps_its_columns(tmp_path, header):
+    above = ["The shaker rig on its seventh run"]
+    path = written(tmp_path / "rig.dat", header=[header], separator=" ", above=above)
+    assert_allclose(read(path)[1:], [FORCE, POSITION])
+
+
 def test_rounded_times_are_even(tmp_path):
     rows = [[f"{k / 610.35:.3f}", *row[1:]] for k, row in enumerate(ROWS)]
     assert read(written(tmp_path / "rig.csv", rows))[0] == pytest.approx([1 / 610.35], rel=0.01)
@@ -96,12 +119,36 @@ def changed(row, column, cell):
         (changed(9, 2, "1,5"), {}, "row 11 has more cells"),
         ([*ROWS[:-1], ROWS[-1][:2]], {}, "row 61 is the first without both"),
         ([], {}, "no rows of numbers"),
+        (changed(0, 0, ""), {}, "`time`.*no value at row 2"),
+        (changed(59, 0, ""), {}, "`time`.*no value at row 61"),
+        ([*ROWS[:9], ["NaN"] * 3, *ROWS[10:]], {"spacing": 1, "time": ""}, "no value at row 11"),
+        ([["nan"] * 3, *ROWS[1:]], {"spacing": 1, "time": ""}, "no value at row 2"),
+        (ROWS[::-1], {"spacing": 0.25}, "runs backwards"),
+        (ROWS[::2] + ROWS[:0:-2], {"spacing": 0.25}, "not evenly spaced"),
+        ([*ROWS, ["Total", "1", "2"]], {"spacing": 1, "time": ""}, "row 62 is a summary"),
+        ([row[:2] for row in ROWS], {}, "`position`.*is empty"),
         (changed(9, 0, "1"), {"resample": True}, "does not rise at row 11"),
     ],
 )
 def test_a_bad_table_names_the_row(tmp_path, rows, options, message):
     with pytest.raises(lfno.InputError, match=message):
         read(written(tmp_path / "rig.csv", rows), **options)
+
+
+def test_a_table_of_many_blocks_is_written_whole_and_read_to_its_last_row(tmp_path):
+    force = np.arange(300_000) / 4
+    write_arrays(path := tmp_path / "rig.csv", {"force": force, "position": -force}, (";", ","))
+    assert_allclose(read(path, spacing=1)[1], force)
+    with path.open("a") as file:
+        file.write("overload;1,5\n")
+    with pytest.raises(lfno.InputError, match="row 300002 of `force` holds 'overload'"):
+        read(path, spacing=1)
+
+
+def test_a_drifting_clock_is_refused(tmp_path):
+    times = np.linspace(1, 1.012, 600).cumsum()
+    with pytest.raises(lfno.InputError, match=r"drifts.*row 301"):
+        read(written(tmp_path / "rig.csv", [[str(t), "1", "2"] for t in times]))
 
 
 def test_what_is_ambiguous_is_refused(tmp_path):
@@ -111,6 +158,8 @@ def test_what_is_ambiguous_is_refused(tmp_path):
                 tmp_path / "a.tsv", [[str(k), "1,250", "12,500"] for k in range(9)], separator="\t"
             )
         )
+    with pytest.raises(lfno.InputError, match="names or data"):
+        read(written(tmp_path / "d.csv", header=("0", "1", "2")))
     with pytest.raises(lfno.InputError, match="could be any of"):
         read(written(tmp_path / "b.csv", header=("force", "force", "position")), spacing=1)
     with pytest.raises(lfno.InputError, match=r"no column 'force'\. It has: time, load, position"):
