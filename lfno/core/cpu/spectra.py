@@ -14,13 +14,11 @@ from lfno.core.cpu.lanes import (
     exchanged,
     imaginaries,
     load,
-    load_some,
     reals,
     splat,
     store,
-    store_some,
 )
-from lfno.core.cpu.tiles import share, tile
+from lfno.core.cpu.tiles import read_row, share, tile, write_row
 from lfno.core.dispatch import as_array, kernel, share_threads
 
 _Arrays = tuple[np.ndarray, ...]
@@ -103,30 +101,30 @@ def _products_share(
 ) -> None:
     """`plan` has the counts of group, row, column and inner index, then each array's steps."""
     (groups, rows, columns, inner), (left, right, out) = plan[0], arrays
-    width = left.shape[1]
-    blocks, sign, held = -(-width // LANES), alternating(), -1
-    packed, parts = tile(columns * inner, LANES), tile(2 * inner, LANES)
+    width, sign, held = left.shape[1], alternating(), -1
+    # A job takes as many frequencies as let the right factor stay in the first cache.
+    span = LANES * max(1, min(256 // (columns * inner), -(-width // LANES)))
+    x, y, total = tile(inner, span), tile(columns * inner, span), tile(1, span)
+    blocks, flip = -(-width // span), 0 - sign if conjugate else splat(1)
     for job in share(groups * blocks * rows, thread, threads):
-        g, f, r = job // rows // blocks, job // rows % blocks * LANES, job % rows
-        if held != job // rows:
-            held = job // rows
-            for c in range(columns):
-                for k in range(inner):
-                    y = load_some(right, _line(plan[2], g, r, c, k), f, width - f)
-                    store(packed, c * inner + k, 0, 0 - sign * y if conjugate else y)
+        g, f, r = job // rows // blocks, job // rows % blocks * span, job % rows
+        for index in range(len(y) if held != job // rows else 0):
+            read_row(y, index, right, _line(plan[2], g, r, index // inner, index % inner), f)
+        held = job // rows
         for k in range(inner):
-            x = load_some(left, _line(plan[1], g, r, 0, k), f, width - f)
-            store(parts, 2 * k, 0, reals(x))
-            store(parts, 2 * k + 1, 0, imaginaries(x))
+            read_row(x, k, left, _line(plan[1], g, r, 0, k), f)
         for c in range(columns):
-            a = b = splat(0)
-            for k in range(inner):
-                y = load(packed, c * inner + k, 0)
-                a += load(parts, 2 * k, 0) * y
-                b += load(parts, 2 * k + 1, 0) * y
-            at = _line(plan[3], g, r, c, 0)
-            a += load_some(out, at, f, (width - f) * add) + sign * exchanged(b)
-            store_some(out, at, f, width - f, a)
+            line = _line(plan[3], g, r, c, 0)
+            if add:
+                read_row(total, 0, out, line, f)
+            for j in range(0, span, LANES):
+                a = b = splat(0)
+                for k in range(inner):
+                    a += reals(load(x, k, j)) * load(y, c * inner + k, j)
+                    b += imaginaries(load(x, k, j)) * load(y, c * inner + k, j)
+                value = flip * a + sign * exchanged(flip * b)
+                store(total, 0, j, value + load(total, 0, j) if add else value)
+            write_row(total, 0, out, line, f)
 
 
 @kernel(forceinline=True)

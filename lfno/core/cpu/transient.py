@@ -99,6 +99,7 @@ def _forward_share(thread: int, threads: int, kind: int, tables: _Arrays, arrays
     (record, work), (_, other_work) = folded(by_input), folded(by_output)
     x, y, flat = tile(inputs, record.size), tile(outputs, record.size), record.reshape(-1)
     gamma = tile(outputs, other_work.shape[1])
+    moment_pairs, gamma_pairs = moment.view(np.complex64), gamma.view(np.complex64)
     for sample in share(len(signal), thread, threads):
         read(x, signal[sample], 0)
         activate(kind, x, inputs)
@@ -107,10 +108,12 @@ def _forward_share(thread: int, threads: int, kind: int, tables: _Arrays, arrays
             _reverse(flat, x[i, :length])
             moments(moment[sample], record, work, by_input, i)
             for o in range(outputs):
-                v, out = _poles(moment[sample, i], o, count), _poles(gamma[o], i, count)
+                first = np.complex64(0)
                 for p in range(count):
-                    y[o, 0] += _combine(weights[i, o, p, 0], v[p], x[i, :length]).real
-                    out[p] = _combine(weights[i, o, p, 1], v[p], x[i, :length])
+                    features = _features(moment_pairs[sample, i, o * count + p], x, i, length)
+                    first += _combine(weights, (i, o, p, 0), features)
+                    gamma_pairs[o, i * count + p] = _combine(weights, (i, o, p, 1), features)
+                y[o, 0] += first.real
         for o in range(outputs):
             sums(record, gamma, other_work, by_output, o)
             later, offset = y[o, 1:length], bias[o]
@@ -131,7 +134,9 @@ def _backward_share(thread: int, threads: int, kind: int, tables: _Arrays, array
     dy, dlocal = tile(outputs, record.size), tile(outputs, (inputs + 1) * LANES)
     dgamma, dgamma_dz = tile(outputs, other_work.shape[1]), tile(outputs, other_work.shape[1])
     dmoment, moment_dz = tile(inputs, work.shape[1]), tile(inputs, work.shape[1])
-    x[inputs] = 1
+    v, v_dz, dv = moment.view(np.complex64), moment_dz.view(np.complex64), dmoment.view(np.complex64)
+    g, g_dz = dgamma.view(np.complex64), dgamma_dz.view(np.complex64)
+    x[inputs], dweights, dz = 1, for_weights[thread], for_z[thread]
     for sample in share(len(signal), thread, threads):
         read(x, signal[sample], 0)
         read(dy, gradient[sample], 0)
@@ -148,19 +153,27 @@ def _backward_share(thread: int, threads: int, kind: int, tables: _Arrays, array
             _reverse(flat, row)
             _ramp(flat)
             moments(moment_dz, record, work, by_input, i)
+            on_first = on_second = on_last = np.complex64(0)
             for o in range(outputs):
-                v, v_dz = _poles(moment[sample, i], o, count), _poles(moment_dz[i], o, count)
-                g, g_dz = _poles(dgamma[o], i, count), _poles(dgamma_dz[o], i, count)
-                dv = _poles(dmoment[i], o, count)
                 for p in range(count):
-                    w, dw = weights[i, o, p], for_weights[thread, i, o, p]
-                    dv[p] = _combine_back(w[0], dw[0], v[p], row, drow, np.complex64(dy[o, 0]))
-                    dv[p] += _combine_back(w[1], dw[1], v[p], row, drow, g[p])
-                    for_z[thread, i, o, p] += _combine(w[1], v[p], row) * g_dz[p] + dv[p] * v_dz[p]
+                    here, there = o * count + p, i * count + p
+                    features, on_moment = _features(v[sample, i, here], x, i, length), np.complex64(0)
+                    for k in range(2):
+                        outer = g[o, there] if k else np.complex64(dy[o, 0])
+                        for j in range(4):
+                            dweights[i, o, p, k, j] += outer * features[j]
+                        on_moment += outer * weights[i, o, p, k, 0]
+                        on_first += outer * weights[i, o, p, k, 1]
+                        on_second += outer * weights[i, o, p, k, 2]
+                        on_last += outer * weights[i, o, p, k, 3]
+                    gamma, dv[i, here] = _combine(weights, (i, o, p, 1), features), on_moment
+                    dz[i, o, p] += gamma * g_dz[o, there] + on_moment * v_dz[i, here]
             sums(record, dmoment, work, by_input, i)
-            drow[-1] += flat[length - 1]
+            drow[0] += on_first.real
+            drow[1 % length] += on_second.real
+            drow[-1] += on_last.real + flat[length - 1]
             for n in range(length - 1):
-                drow[n] += flat[length - 2 - n]
+                drow[n] += flat[np.uint64(length - 2 - n)]
         read(x, signal[sample], 0)
         activate_and_chain(kind, x, dx, inputs)
         write(dx, for_signal[sample], 0)
@@ -168,31 +181,17 @@ def _backward_share(thread: int, threads: int, kind: int, tables: _Arrays, array
 
 
 @kernel(forceinline=True)
-def _poles(row: np.ndarray, index: int, count: int) -> np.ndarray:
-    """View one channel's part of a row of pairs as complex numbers."""
-    return row[2 * index * count : 2 * (index + 1) * count].view(np.complex64)
+def _features(moment: complex, x: np.ndarray, row: int, length: int) -> tuple[Any, ...]:
+    first, second, last = x[row, 0], x[row, min(1, length - 1)], x[row, length - 1]
+    return moment, np.complex64(first), np.complex64(second), np.complex64(last)
 
 
 @kernel(forceinline=True)
-def _combine(weights: np.ndarray, moment: complex, x: np.ndarray) -> complex:
-    return weights[0] * moment + weights[1] * x[0] + weights[2] * x[1 % len(x)] + weights[3] * x[-1]
-
-
-@kernel(forceinline=True)
-def _combine_back(
-    weights: np.ndarray,
-    dweights: np.ndarray,
-    moment: complex,
-    x: np.ndarray,
-    dx: np.ndarray,
-    outer: complex,
-) -> complex:
-    """Add to the gradients of the weights and the samples, and return the moment's."""
-    dweights[0] += outer * moment
-    for feature, n in ((1, 0), (2, 1 % len(x)), (3, len(x) - 1)):
-        dweights[feature] += outer * x[n]
-        dx[n] += (outer * weights[feature]).real
-    return outer * weights[0]
+def _combine(weights: np.ndarray, at: tuple[int, ...], features: tuple[Any, ...]) -> complex:
+    total = np.complex64(0)
+    for j in range(4):
+        total += weights[at[0], at[1], at[2], at[3], j] * features[j]
+    return total
 
 
 @kernel()
