@@ -2,6 +2,7 @@
 
 python benchmarks/beyond_training.py family RUN...       # a forcing family not seen in training
 python benchmarks/beyond_training.py resolution RUN...   # half and twice the step of every axis
+python benchmarks/beyond_training.py species RUN...      # the test error of each output alone
 python benchmarks/beyond_training.py spline TASK...      # a cubic spline in the amplitude
 """
 
@@ -52,6 +53,20 @@ def resolution(run: str) -> str:
     return " ".join(error(surrogate, each) for each in (data, *others))
 
 
+def species(run: str) -> str:
+    """Score each output channel on its own."""
+    _, experiment, surrogate = open_run("test", {}, [run])
+    splits = experiment.datamodule.splits
+    result = Evaluation.of(surrogate, splits.test, splits.spacing)
+    misses, sizes = (
+        np.linalg.norm(x.reshape(*x.shape[:2], -1), axis=2)
+        for x in (result.prediction - result.truth, result.truth)
+    )
+    return " ".join(
+        f"{x} {y:.2g}" for x, y in zip(result.names, (misses / sizes).mean(0), strict=True)
+    )
+
+
 def spline(task: str) -> str:
     """Interpolate the training responses in A, which is evenly spaced over the samples."""
     data = Experiment("fit", {"task": task}, []).datamodule
@@ -65,6 +80,6 @@ def spline(task: str) -> str:
 
 
 if __name__ == "__main__":
-    check = {"family": family, "resolution": resolution, "spline": spline}[sys.argv[1]]
+    check = {x.__name__: x for x in (family, resolution, species, spline)}[sys.argv[1]]
     for subject in sys.argv[2:]:
         print(subject, check(subject), flush=True)

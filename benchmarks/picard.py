@@ -1,18 +1,15 @@
-"""How far the Picard operator carries beyond its training data, and how fast it predicts.
+"""How far the Picard operator carries beyond its training data.
 
 lfno grid picard
-python benchmarks/picard.py logs/picard [forcing] [systems] [horizon] [speed]
+python benchmarks/picard.py logs/picard [forcing] [systems] [horizon]
 """
 
 import contextlib
 import io
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from scipy.integrate import solve_ivp
-from timing import medians
 from unseen_systems import SYSTEMS, simulate
 
 import lfno
@@ -108,32 +105,7 @@ def horizon(grid: Path) -> None:
         )
 
 
-def speed(grid: Path) -> None:
-    """One 2,048-step prediction, against the fastest `solve_ivp` setting that is as accurate."""
-    surrogate, times = lfno.load(grid / "duffing_c05-picard-seed0"), 0.01 * np.arange(2048)
-    sampled = (5 * np.exp(-0.05 * times) * np.sin(5 * times))[None, None]
-
-    def rate(t: float, y: np.ndarray) -> tuple[float, float]:
-        return y[1], 5 * np.exp(-0.05 * t) * np.sin(5 * t) - 0.5 * y[1] - y[0] - y[0] ** 3
-
-    def solver(method: str, tolerance: float) -> Callable[[], np.ndarray]:
-        return lambda: solve_ivp(
-            rate, times[[0, -1]], [0, 0], method, times, rtol=tolerance, atol=tolerance / 10
-        ).y[0]
-
-    truth = solver("DOP853", 1e-12)()
-    error = np.linalg.norm(surrogate.predict(sampled) - truth)
-    rivals = {}
-    for method in ("RK45", "DOP853", "LSODA"):
-        jobs = (solver(method, tolerance) for tolerance in np.geomspace(1e-4, 1e-10, 19))
-        rivals[method] = next(job for job in jobs if np.linalg.norm(job() - truth) <= error)
-    ours, *theirs = medians(lambda: surrogate.predict(sampled), *rivals.values(), rounds=41)
-    print(f"predict: {1e3 * ours:.2f} ms at an error of {error / np.linalg.norm(truth):.1e}")
-    for method, seconds in zip(rivals, theirs, strict=True):
-        print(f"{method}: {1e3 * seconds:.1f} ms, {seconds / ours:.1f}x")
-
-
 if __name__ == "__main__":
-    for check in (forcing, systems, horizon, speed):
+    for check in (forcing, systems, horizon):
         if check.__name__ in (sys.argv[2:] or [check.__name__]):
             check(Path(sys.argv[1]))

@@ -66,3 +66,20 @@ def training(module: nn.Module, signal: Tensor) -> Job:
 def inference(module: nn.Module, signal: Tensor) -> Job:
     """Return one forward pass with no gradient."""
     return torch.inference_mode()(lambda: module(signal))
+
+
+def compare(name: str, ours: Job, baselines: dict[str, Job], floor: float | None = None) -> None:
+    """Print our time and memory, its multiple of any `floor`, and then each baseline's."""
+    jobs = [ours, *baselines.values()]
+    for job in jobs:
+        job()  # Kernels compile in the first call, and optimisers make their state.
+    slowest = max(map(seconds_of, jobs))
+    seconds = medians(*jobs, rounds=3 if slowest > 0.6 else 7)
+    cells = [
+        f"{1e3 * taken:.{2 if taken < 0.01 else 1}f} ms, {working_megabytes(job):.0f} MB"
+        for job, taken in zip(jobs, seconds, strict=True)
+    ]
+    cells[0] += f", {seconds[0] / floor:.1f} floors" if floor else ""
+    for index, label in enumerate(baselines, start=1):
+        cells[index] = f"{label} {cells[index]}, {seconds[index] / seconds[0]:.1f}x"
+    print(f"{name:52}", " | ".join(cells), flush=True)

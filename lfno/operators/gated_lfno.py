@@ -1,5 +1,7 @@
 """LFNO tuned for time to accuracy: Equation 1 inside every block of a gated residual stack."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +18,7 @@ from lfno.core.grid import (
 )
 from lfno.core.pointwise import Pointwise, PointwiseNetwork
 from lfno.core.poles import Part
+from lfno.errors import InputError
 
 
 class GatedLFNO(nn.Module):
@@ -32,6 +35,7 @@ class GatedLFNO(nn.Module):
         modes: Harmonics that R acts on, then cosine modes along each space axis.
         poles: Poles of each channel in each block.
         layers: Number of blocks.
+        compand: Also lift each input on a scale that is logarithmic above this size.
     """
 
     def __init__(
@@ -43,6 +47,7 @@ class GatedLFNO(nn.Module):
         modes: Counts = (8,),
         poles: int = 4,
         layers: int = 6,
+        compand: float | None = None,
         extent: Spacing | None = None,
         band: float | None = None,
     ) -> None:
@@ -51,7 +56,10 @@ class GatedLFNO(nn.Module):
         harmonics, *space_modes = per_axis(modes, extent)
         self.in_channels, self.axes = in_channels, 1 + len(space_modes)
         self.duration = extent[0] if extent else 1.0
-        self.lift = Pointwise(in_channels + len(space_modes), width)
+        if compand is not None and not compand > 0:
+            raise InputError(f"`compand` must be positive, got {compand}.")
+        self.compand = compand
+        self.lift = Pointwise(in_channels * (2 if compand else 1) + len(space_modes), width)
         self.in_time = ChannelFilters(
             layers, width, poles, harmonics, duration=self.duration, band=band
         )
@@ -73,6 +81,9 @@ class GatedLFNO(nn.Module):
         check_signal(signal, self.in_channels, self.axes)
         filters = self.in_time(signal, time_step(signal, spacing, self.duration), part)
         signal = torch.cat([signal, signal.new_zeros(1, *signal.shape[1:])])
+        if self.compand:
+            companded = torch.asinh(signal / self.compand) / math.asinh(1 / self.compand)
+            signal = torch.cat([signal, companded], dim=1)
         state = self.lift(with_position(signal))
         for layer, (in_time, gate) in enumerate(zip(filters, self.gates, strict=True)):
             state = in_time(state)

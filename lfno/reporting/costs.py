@@ -45,10 +45,17 @@ def measure(surrogate: Surrogate, sample: Trajectories, spacing: tuple[float, ..
     counted = (
         sample.in_time(slice(_COUNTED_STEPS)) if hasattr(surrogate.operator, "advance") else sample
     )
-    with torch.no_grad(), plain_definitions(), _Meter() as plain:
-        surrogate.respond(counted, spacing)
-    operations = plain.operations * sample.response.shape[2] / counted.response.shape[2]
+    with torch.no_grad():
+        operations = count_operations(lambda: surrogate.respond(counted, spacing))
+    operations *= sample.response.shape[2] / counted.response.shape[2]
     return Costs(count_parameters(surrogate), 1e3 * seconds, operations, training.peak / 1e6)
+
+
+def count_operations(job: Callable[[], object]) -> float:
+    """Count the real multiply-accumulates of a call, with every layer in its plain definition."""
+    with plain_definitions(), _Meter() as meter:
+        job()
+    return meter.operations
 
 
 def count_parameters(module: torch.nn.Module) -> int:
@@ -83,9 +90,10 @@ class _Meter(TorchDispatchMode):
     ) -> Any:
         result = function(*args, **kwargs or {})
         self.operations += _multiply_accumulates(function.overloadpacket.__name__, args, result)
+        from_kernel = function is torch.ops.aten.lift_fresh.default  # A wrapped NumPy array.
         given = {x.untyped_storage().data_ptr() for x in tree_leaves(args) if isinstance(x, Tensor)}
         for storage in (x.untyped_storage() for x in tree_leaves(result) if isinstance(x, Tensor)):
-            if (address := storage.data_ptr()) not in given:
+            if (address := storage.data_ptr()) not in given or from_kernel:
                 self._live[address] = storage.nbytes()
                 weakref.finalize(storage, self._live.pop, address, None)
         self.peak = max(self.peak, sum(self._live.values()))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -18,6 +19,7 @@ from lfno.training.metrics import loss_scale
 from lfno.training.module import OperatorModule
 from lfno.training.resolution import coarsest_stride
 from lfno.training.schedules import Cosine, Schedule, budget_used
+from lfno.training.soap import Soap
 
 _MODES = "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
 
@@ -33,6 +35,7 @@ class AdamModule(OperatorModule):
         betas: Adam's decay rates.
         weight_decay: Applies to everything but poles, which it would drag to zero.
         decoupled_weight_decay: Decay as AdamW does, and not through the gradient.
+        precondition: Run Adam on weight matrices in their gradients' eigenvectors, as SOAP does.
         schedule: The learning rate over time. By default `Cosine`.
         stride: Train on every so many time steps; `auto` takes the most that resolve the data.
             Validation and testing use them all.
@@ -48,6 +51,7 @@ class AdamModule(OperatorModule):
         betas: tuple[float, float] = (0.9, 0.99),
         weight_decay: float = 0.0,
         decoupled_weight_decay: bool = True,
+        precondition: bool = False,
         schedule: Schedule | None = None,
         stride: int | Literal["auto"] = 1,
         compile: bool | str = False,
@@ -68,7 +72,7 @@ class AdamModule(OperatorModule):
             raise InputError(
                 f"`compile` must be true, false, a back end, or one of {', '.join(_MODES)}."
             )
-        self.compile_with = compile
+        self.compile_with, self.precondition = compile, precondition
         self.lr, self.schedule, self.stride = lr, schedule or Cosine(), stride
         self.settings: dict[str, Any] = {
             "betas": tuple(betas),
@@ -87,7 +91,13 @@ class AdamModule(OperatorModule):
         mixed = isinstance(self.trainer.precision_plugin, MixedPrecision)
         fused = self.device.type in ("cpu", "cuda") and not mixed
         fused = fused and not any(weight.is_complex() for weight in named.values())
-        return torch.optim.Adam(groups, self.lr, fused=fused or None, **self.settings)
+        matrices = [
+            x
+            for name, x in named.items()
+            if name.endswith(".weight") and x.ndim in (2, 3) and not x.is_complex()
+        ]
+        kind = partial(Soap, matrices) if self.precondition else torch.optim.Adam
+        return kind(groups, self.lr, fused=fused or None, **self.settings)
 
     def on_train_start(self) -> None:
         # A restored optimiser would otherwise keep the settings that it was saved with.

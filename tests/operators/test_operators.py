@@ -61,3 +61,15 @@ def test_the_unit_of_time_does_not_matter(kind):
         torch.manual_seed(0)
         responses.append(kind(1, 1, extent=(5 * unit,), band=10 / unit)(signal, (0.05 * unit,)))
     assert_close(*responses, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", OPERATORS)
+@pytest.mark.parametrize("grid", [(33,), (12, 9)])
+def test_a_step_reads_nothing_back_from_its_device_and_compiles_whole(kind, grid):
+    operator, signal = kind(1, 1, modes=(3,) * len(grid)), torch.randn(2, 1, *grid)
+    torch.compiler.reset()
+    compiled = torch.compile(operator, fullgraph=True, backend="eager", dynamic=False)
+    assert_close(compiled(signal), operator(signal), atol=1e-4, rtol=1e-4)
+    # The meta device has no values, so any read of one fails.
+    operator.to("meta")(signal.to("meta")).square().mean().backward()
+    assert all(weight.grad.is_meta for weight in operator.parameters())

@@ -134,7 +134,11 @@ def _backward_share(thread: int, threads: int, kind: int, tables: _Arrays, array
     dy, dlocal = tile(outputs, record.size), tile(outputs, (inputs + 1) * LANES)
     dgamma, dgamma_dz = tile(outputs, other_work.shape[1]), tile(outputs, other_work.shape[1])
     dmoment, moment_dz = tile(inputs, work.shape[1]), tile(inputs, work.shape[1])
-    v, v_dz, dv = moment.view(np.complex64), moment_dz.view(np.complex64), dmoment.view(np.complex64)
+    v, v_dz, dv = (
+        moment.view(np.complex64),
+        moment_dz.view(np.complex64),
+        dmoment.view(np.complex64),
+    )
     g, g_dz = dgamma.view(np.complex64), dgamma_dz.view(np.complex64)
     x[inputs], dweights, dz = 1, for_weights[thread], for_z[thread]
     for sample in share(len(signal), thread, threads):
@@ -157,7 +161,10 @@ def _backward_share(thread: int, threads: int, kind: int, tables: _Arrays, array
             for o in range(outputs):
                 for p in range(count):
                     here, there = o * count + p, i * count + p
-                    features, on_moment = _features(v[sample, i, here], x, i, length), np.complex64(0)
+                    features, on_moment = (
+                        _features(v[sample, i, here], x, i, length),
+                        np.complex64(0),
+                    )
                     for k in range(2):
                         outer = g[o, there] if k else np.complex64(dy[o, 0])
                         for j in range(4):

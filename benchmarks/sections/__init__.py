@@ -1,0 +1,1 @@
+"""The sections of `speed.py`. Each takes the device, and prints its rows."""

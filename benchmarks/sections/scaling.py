@@ -1,0 +1,48 @@
+"""What ten times the work costs."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from timing import Job, medians, training, working_megabytes
+from torch import nn
+
+import lfno
+from datamodules import Duffing, Heat, Multisine, SineSource
+
+
+def scaling(device: torch.device) -> None:
+    """The factors on time and memory for ten times the length, and ten times the samples."""
+
+    def step(build: Callable[[], nn.Module], *space: int) -> Callable[[int, int], Job]:
+        def job(samples: int, length: int) -> Job:
+            signal = 0.1 * torch.randn(samples, 1, length, *space, device=device)
+            return training(build().to(device), signal)
+
+        return job
+
+    for kind in (lfno.FNO, lfno.LNO, lfno.LFNO, lfno.GatedLFNO, lfno.Picard):
+        _row(kind.__name__, step(partial(kind, 1, 1)), 32, 4096)
+    _row("BasisOperator", step(partial(lfno.BasisOperator, 1, 1, modes=16)), 32, 4096)
+    _row("FieldPicard", step(partial(lfno.FieldPicard, 1, 1), 25), 64, 50)
+    _row("Duffing data", partial(_simulation, Duffing(), Multisine()), 100, 2048)
+    _row("Heat data", partial(_simulation, Heat(), SineSource()), 100, 50)
+
+
+def _simulation(equation: Duffing | Heat, forcing: object, samples: int, length: int) -> Job:
+    times = 0.01 * np.arange(length)
+    return lambda: equation.simulate(forcing, samples, times, np.random.default_rng(0))
+
+
+def _row(name: str, job: Callable[[int, int], Job], samples: int, length: int) -> None:
+    jobs = job(samples, length), job(samples, 10 * length), job(10 * samples, length)
+    for each in jobs:
+        each()
+    seconds, memory = medians(*jobs, rounds=3), list(map(working_megabytes, jobs))
+    factors = (
+        f"{what}: time {seconds[index] / seconds[0]:.1f}x, memory {memory[index] / memory[0]:.1f}x"
+        for index, what in enumerate(("length", "samples"), start=1)
+    )
+    base = f"{name}, {samples} x {length}: {1e3 * seconds[0]:.0f} ms, {memory[0]:.0f} MB"
+    print(f"{base:52}", " | ".join(factors), flush=True)
