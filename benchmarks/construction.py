@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.fft
 import scipy.sparse
+from matplotlib.figure import Figure
 from scipy.integrate import solve_ivp
 from scipy.interpolate import BarycentricInterpolator, CubicSpline
 from scipy.ndimage import gaussian_filter
@@ -141,42 +142,74 @@ def rms(fields: np.ndarray) -> np.ndarray:
     return np.sqrt(np.square(fields).reshape(len(fields), -1).mean(1))
 
 
-def main() -> None:
-    figure, (row,) = plots.panels(1, 3, (4.2, 3.6))
-    inverse = 1 / np.array(TOLERANCES)
-    for name, (linear, reaction, modes, options) in pairs().items():
-        grid = (len(modes.to_grid),) * len(linear.sides)
-        states, horizon = initial_states(grid, "nonnegative" in options), options.get("horizon", 1)
-        truth = reference(modes, reaction, states, horizon)
-        changes = rms(truth - reference(modes, np.zeros_like, states, horizon)) / rms(truth)
+def measure(
+    linear: p.LinearOperator, reaction: Callable, modes: Modes, options: dict
+) -> np.ndarray:
+    """Print a row for each tolerance, and return its worst error, depth, neurons and rank."""
+    grid = (len(modes.to_grid),) * len(linear.sides)
+    states, horizon = initial_states(grid, "nonnegative" in options), options.get("horizon", 1)
+    truth = reference(modes, reaction, states, horizon)
+    sizes, without = rms(truth), rms(truth - reference(modes, np.zeros_like, states, horizon))
+    changes = without[sizes > 0] / sizes[sizes > 0]
+    print(f"  dropping F changes a solution by {np.median(changes):.0%} (median)")
+    rows = []
+    for tolerance in TOLERANCES:
+        started = time.process_time()
+        surrogate = p.construct(linear, reaction, 1.0, tolerance, steps=STEPS, **options)
+        seconds, operator = time.process_time() - started, surrogate.operator
+        predicted, _ = surrogate.predict(initial=states[:, None], return_in_range=True)
+        worst = rms(predicted[:, 0] - truth).max()
+        rows.append((worst, operator.depth, operator.neurons, operator.rank))
         print(
-            f"{name}: dropping F changes a solution by {np.nanmedian(changes):.0%} (median), up to "
-            f"{np.nanmax(changes):.0%}"
+            f"  tolerance {tolerance:g}: worst {worst:.2g}, "
+            f"estimate {operator.error_estimate:.2g}, depth, neurons and rank {rows[-1][1:]}, "
+            f"window {operator.window:.2g} (proved {operator.measured['proved_window']:.2g}), "
+            f"{seconds:.1f} s of CPU time",
+            flush=True,
         )
-        sizes = []
-        for tolerance in TOLERANCES:
-            started = time.perf_counter()
-            surrogate = p.construct(linear, reaction, 1.0, tolerance, steps=STEPS, **options)
-            seconds, operator = time.perf_counter() - started, surrogate.operator
-            predicted, _ = surrogate.predict(initial=states[:, None], return_in_range=True)
-            sizes.append((operator.depth, operator.neurons, operator.rank))
-            print(
-                f"  tolerance {tolerance:g}: worst {rms(predicted[:, 0] - truth).max():.2g}, "
-                f"estimate {operator.error_estimate:.2g}, depth, neurons and rank {sizes[-1]}, "
-                f"window {operator.window:.2g} (proved {operator.measured['proved_window']:.2g}), "
-                f"{seconds:.1f} s",
-                flush=True,
-            )
-        for axes, values in zip(row, np.transpose(sizes), strict=True):
-            axes.loglog(inverse, values, ".-", label=name)
-    logs = np.log10(inverse) ** 2
-    row[0].loglog(inverse, 5 * logs, "k--", label="the theorem's rate")
-    row[1].loglog(inverse, 10 * inverse * logs, "k--")
-    for axes, title in zip(row, ("depth L", "neurons H", "rank N"), strict=True):
-        axes.set(xlabel="1 / tolerance", title=title)
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return np.array(rows)
+
+
+def draw(results: dict[str, np.ndarray]) -> Figure:
+    """Plot the error against the tolerance, and the sizes against the theorem's rates."""
+    figure, panels = plots.panels(2, 2, (4.8, 3.4))
+    error, depth, neurons, rank = panels.flat
+    tolerances = np.array(TOLERANCES)
+    for index, (name, rows) in enumerate(results.items()):
+        # Open markers of falling size stay visible where pairs coincide.
+        style = {"marker": "osD^vx"[index], "markersize": 12 - 1.3 * index, "fillstyle": "none"}
+        for axes, values in zip(panels.flat, rows.T, strict=True):
+            axes.loglog(tolerances, values, linewidth=1, label=name, **style)
+    squares = np.log10(tolerances) ** 2
+    _, deepest, widest, _ = np.max([rows[0] for rows in results.values()], axis=0)
+    for axes, bound, label in (
+        (error, tolerances, "the tolerance ε"),
+        (depth, deepest * squares, "Theorem 1: C log²(1/ε)"),
+        (neurons, widest * squares * tolerances[0] / tolerances, "Theorem 1: C log²(1/ε) / ε"),
+    ):
+        axes.legend(handles=axes.loglog(tolerances, bound, "k--", label=label))
+    error.set_title(f"worst RMS error of {STATES} initial states")
+    depth.set_title("depth of one window")
+    neurons.set_title("neurons of one window")
+    rank.set_title("rank (the theorem gives no rate)")
+    ticks = 3, 5, 10, 20, 40, 80
+    depth.set_yticks(ticks, map(str, ticks))
+    for axes in panels.flat:
+        axes.set(xlabel="tolerance ε", xinverted=True)
+        axes.minorticks_off()
+    figure.legend(*rank.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure
+
+
+def main() -> None:
+    results = {}
+    for name, pair in pairs().items():
+        print(name)
+        results[name] = measure(*pair)
     if sys.argv[1:]:
-        plots.save(figure, Path(sys.argv[1]))
+        plots.save(draw(results), Path(sys.argv[1]))
+    if not all((rows[:, 0] <= TOLERANCES).all() for rows in results.values()):
+        sys.exit("A tolerance was missed.")
 
 
 if __name__ == "__main__":
