@@ -27,7 +27,7 @@ Function = Callable[[np.ndarray], np.ndarray]
 
 MAX_GRID_POINTS = 2**24
 _WIDEST = 4.0  # The ball that solutions may grow to, in units of R.
-_MARGIN = 1.25
+_MARGIN, _GLANCE = 1.25, 64
 _SAFETY = 3.0  # What a change under refinement is multiplied by, to bound the error itself.
 _MOST_NODES, _MOST_WINDOWS, _MOST_ITERATIONS, _MOST_PIECES, _HIGHEST_DEGREE = 9, 2**14, 60, 2**20, 9
 
@@ -107,7 +107,7 @@ class _Builder:
         self._responses: dict[tuple[_Design, bool], Tensor] = {}
         # Assumption 2 needs F'(0) = 0, so F's linear part moves into L.
         self.slope, nudge = 0.0, 1e-9
-        self._check_finite()
+        self._check_function()
         ahead, behind = self.remainder(np.array([nudge, -nudge]))
         self.slope = float(np.round((ahead - behind) / (2 * nudge), 6))
         self.polynomial = self._signed_polynomial() if positive else None
@@ -122,7 +122,14 @@ class _Builder:
         size = min(max(self.grid[1] // 2, 16), self.linear.largest_size)
         lipschitz = theorem.lipschitz(self.remainder, 1.0) + abs(self.slope)
         design = _Design(min(horizon, 1 / max(lipschitz, 1e-300)), size, 3, 2, 8)
-        self.horizon, peak = self._reach(design, horizon)
+        # A horizon of too many windows can only serve if the solutions leave the ball early.
+        surveyed = horizon if horizon <= _MOST_WINDOWS * design.window else _GLANCE * design.window
+        self.horizon, peak = self._reach(design, surveyed)
+        if self.horizon == surveyed < horizon:
+            raise InputError(
+                f"F is too steep for this `horizon`: windows of {design.window:.2g} would have to "
+                f"be applied over {_MOST_WINDOWS:,} times."
+            )
         self.bound = _MARGIN * max(peak, 1.0)
         self.reach, self.peak = max(self.bound, 2.0 ** len(self.linear.sides)), max(peak, 1.0)
         if self.horizon < horizon:
@@ -293,12 +300,14 @@ class _Builder:
             network.values.copy_(torch.tensor(self.polynomial))
         return operator
 
-    def _check_finite(self) -> None:
+    def _check_function(self) -> None:
         v = np.linspace(-_WIDEST, _WIDEST, 81)
         try:
-            values = self.remainder(v)
+            values, some = self.remainder(v), self.remainder(v[:30])
         except (TypeError, ValueError) as error:
             raise InputError(f"`nonlinearity` must take a NumPy array: {error}") from error
+        if values.shape != v.shape or not np.allclose(values[:30], some, equal_nan=True):
+            raise InputError("`nonlinearity` must act on each value of an array by itself.")
         if not np.isfinite(values).all():
             raise InputError(
                 f"`nonlinearity` must be finite up to {_WIDEST:g} times the radius, on both sides "
