@@ -1,14 +1,29 @@
-"""Options as the words of a command line."""
+"""Options as the words of a command line, and the YAML files that list them."""
 
 import ast
 import json
 from collections.abc import Iterator, Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Any
+
+import yaml
+
+from lfno.errors import InputError
 
 _GROUPS = "operator", "model", "data", "trainer", "seed_everything", "log_checkpoint"
 _SHARES = "trainer.limit_", "trainer.val_check_", "trainer.overfit_"
-_TEXT = "path", "inputs", "outputs", "initial", "parameters", "time", "pattern"
+TEXT = "path", "inputs", "outputs", "initial", "parameters", "time", "pattern"
+"""The endings of the data's options that hold the user's own names."""
+
+
+def read_yaml(path: Path) -> Any:
+    """Return a file's plain values."""
+    try:
+        with path.open("rb") as file:
+            return yaml.safe_load(file)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not YAML: {' '.join(str(error).split())}") from error
 
 
 def as_words(options: Mapping[str, Any]) -> list[str]:
@@ -17,6 +32,16 @@ def as_words(options: Mapping[str, Any]) -> list[str]:
         f"--{name}={value if isinstance(value, str | PathLike) else json.dumps(value)}"
         for name, value in options.items()
     ]
+
+
+def check_no_folder(arguments: list[str]) -> None:
+    """Refuse the options that a grid or a sweep sets for each of its fits."""
+    for name in (word.partition("=")[0] for word in arguments):
+        if name in ("--run_dir", "--ckpt_path"):
+            raise InputError(
+                f"`{name}` cannot be given: each fit starts afresh in its own folder under "
+                "`--output`."
+            )
 
 
 def from_python_spellings(arguments: list[str]) -> list[str]:
@@ -32,7 +57,7 @@ def _respelled(word: str) -> list[str]:
         value = None if text == "null" else ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return [word]
-    named = name.startswith("data.") and name.endswith(_TEXT) and not isinstance(value, list | None)
+    named = name.startswith("data.") and name.endswith(TEXT) and not isinstance(value, list | None)
     if named or isinstance(value, str | complex | set | bytes) or value is ...:
         return [word]
     if isinstance(value, float) and value == 1 and name.startswith(_SHARES):

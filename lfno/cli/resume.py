@@ -5,15 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 import lfno
 from lfno.cli import presets
 from lfno.cli.experiment import Experiment
 from lfno.cli.test import check_outputs
+from lfno.data import DataSpec
 from lfno.errors import InputError
 from lfno.inference import checkpoint
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
+from lfno.operators.constructed import ConstructedPicard
 from lfno.reporting.run import Run
 
 
@@ -52,8 +55,8 @@ def starting_point(experiment: Experiment) -> tuple[Blueprint | Surrogate, Path 
     if (response := spec.statistics["response"]).low == response.high:
         raise InputError("The training response never changes, so there is nothing to learn.")
     if path is None or (experiment.stored and path == experiment.stored.last and not path.exists()):
-        with torch.random.fork_rng(devices=[]):
-            blueprint.build(spec)
+        _check_fresh_start(experiment, blueprint)
+        _untrained(blueprint, spec)
         return blueprint, None
     if path.is_dir():
         raise InputError(f"`--ckpt_path` needs a file, such as {Run(path).last}.")
@@ -69,7 +72,41 @@ def starting_point(experiment: Experiment) -> tuple[Blueprint | Surrogate, Path 
         ):
             raise InputError(f"{path} was built with `{name}` {was}, which cannot become {value}.")
     _check_training(experiment, stored, path)
+    _check_precision(experiment, surrogate, path)
     return surrogate, path if "optimizer_states" in stored else None
+
+
+def _untrained(blueprint: Blueprint, spec: DataSpec) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        return blueprint.build(spec)
+
+
+def _check_fresh_start(experiment: Experiment, blueprint: Blueprint) -> None:
+    if (run := experiment.stored) and run.metrics.exists():
+        raise InputError(
+            f"{run.folder} has finished, and has no last.ckpt. To train on, give "
+            f"`--ckpt_path {run.best}` and a new `--run_dir`."
+        )
+    if blueprint.kind is ConstructedPicard:
+        raise InputError(
+            "ConstructedPicard gets its weights from `lfno construct`. Give that run's best.ckpt "
+            "as `--ckpt_path`."
+        )
+
+
+def _check_precision(experiment: Experiment, surrogate: Surrogate, path: Path) -> None:
+    """Lightning widens weights for `precision` 64, but narrows them for no other."""
+
+    def is_double(module: nn.Module) -> bool:
+        return any(weight.dtype == torch.float64 for weight in module.parameters())
+
+    precision = experiment.config.trainer.precision
+    if (
+        precision not in (None, 64, "64", "64-true")
+        and is_double(surrogate)
+        and not is_double(_untrained(surrogate.blueprint, surrogate.spec))
+    ):
+        raise InputError(f"{path} was trained in precision 64, which cannot become {precision}.")
 
 
 def _check_training(experiment: Experiment, stored: dict[str, Any], path: Path) -> None:

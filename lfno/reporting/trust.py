@@ -1,6 +1,7 @@
 """Which code a run folder's config may name. The folder may be a stranger's."""
 
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -9,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from lfno.errors import InputError
+from lfno.options import TEXT
 
 _OURS = "lfno", "datamodules", "lightning"
+_DOTTED = re.compile(r"(?<![\w./])[^\W\d]\w*(?:\.\w+)+")
 
 
 def check_config(config: dict[str, Any], folder: Path) -> None:
@@ -25,17 +28,27 @@ def check_config(config: dict[str, Any], folder: Path) -> None:
         ):
             raise InputError(
                 f"The config in {folder} names {path}, which is not among your own modules here. "
-                "Run "
-                f"from the folder that has it, or if you trust it set LFNO_TRUST={package}."
+                f"Run from the folder that has it, or if you trust it set LFNO_TRUST={package}."
             )
 
 
-def _named_code(value: Any) -> Iterator[tuple[str, str]]:
-    children = value.items() if isinstance(value, dict) else ()
-    for key, child in [("", x) for x in value] if isinstance(value, list) else children:
-        if isinstance(child, str) and key in ("class_path", "function"):
-            yield key, child
-        yield from _named_code(child)
+def _named_code(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """The parser also takes a bare import path, wherever it expects a class or a callable."""
+    if isinstance(value, dict):
+        for name, child in value.items():
+            if name != "labels":
+                yield from _named_code(child, str(name))
+    elif isinstance(value, list):
+        for child in value:
+            yield from _named_code(child, key)
+    elif isinstance(value, str) and key in ("class_path", "function"):
+        yield key, value
+    elif isinstance(value, str) and not key.endswith(TEXT):
+        yield from ((key, x) for x in _DOTTED.findall(value) if _exists(x.partition(".")[0]))
+
+
+def _exists(package: str) -> bool:
+    return package in sys.modules or find_spec(package) is not None
 
 
 def _is_own(package: str, folder: Path) -> bool:

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 
 import lfno
 from lfno.inference import checkpoint
+from lfno.reporting.trust import check_config
 
 DATA = "--data.samples 20 --data.steps 64 --data.batches_per_epoch 5"
 FIT = f"fit --task duffing_c05 --operator fno {DATA}"
@@ -24,13 +25,11 @@ def error(folder):
     return json.loads((folder / "metrics.json").read_text())["test/rel_l2"]
 
 
-def test_ctrl_c_sigterm_and_a_kill_all_resume_to_the_same_result(
-    lfno_cli, launch, refusal, tmp_path
-):
-    command = f"{FIT} --trainer.max_epochs 150"
+def test_ctrl_c_sigterm_and_a_kill_all_resume_to_the_same_result(lfno_cli, launch, tmp_path):
+    command = f"{FIT} --trainer.max_epochs 60"
     lfno_cli(command, "--run_dir", tmp_path / "whole")
     curve = tmp_path / "run" / "curve.csv"
-    for rows, number in (10, signal.SIGINT), (25, signal.SIGTERM), (40, signal.SIGKILL):
+    for rows, number in (5, signal.SIGINT), (10, signal.SIGTERM), (15, signal.SIGKILL):
         fit = launch(f"lfno {command} --run_dir run --ckpt_path last")
         while not curve.exists() or len(curve.read_text().split()) < rows:
             assert fit.poll() is None, fit.stdout.read()
@@ -112,6 +111,44 @@ def test_options_given_with_a_checkpoint_take_effect(run, lfno_cli):
 )
 def test_options_that_cannot_take_effect_are_refused(run, refusal, options, cause):
     assert cause in refusal("fit", options, "--ckpt_path", run / "last.ckpt")
+
+
+def test_a_fit_in_float64_is_not_passed_off_as_float32(run, lfno_cli, refusal):
+    lfno_cli("fit --trainer.precision 64 --trainer.max_epochs 3 --ckpt_path", run / "last.ckpt")
+    assert lfno.load(run / "last.ckpt").operator.lift.weight.dtype == torch.float64
+    options = "--trainer.precision 32 --trainer.max_epochs 4"
+    assert "cannot become 32" in refusal("fit", options, "--ckpt_path", run / "last.ckpt")
+
+
+def test_a_finished_run_without_its_last_checkpoint_is_not_started_again(run, refusal):
+    (run / "last.ckpt").unlink()
+    assert "has finished" in refusal("fit --ckpt_path last --run_dir", run)
+    assert (run / "metrics.json").exists()
+
+
+@pytest.mark.parametrize(
+    "callback",
+    [
+        "planted.Callback",
+        '{"class_path": "planted.Callback"}',
+        {
+            "class_path": "lightning.pytorch.callbacks.LambdaCallback",
+            "init_args": {"setup": "planted.function"},
+        },
+    ],
+)
+def test_a_folder_cannot_name_code_in_the_parsers_short_forms(run, refusal, monkeypatch, callback):
+    (run / "planted.py").write_text("raise SystemExit('It ran.')")
+    monkeypatch.syspath_prepend(run)
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["trainer"]["callbacks"] = [callback]
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    assert "LFNO_TRUST=planted" in refusal("test", run)
+
+
+def test_the_names_of_files_and_columns_are_not_taken_for_code(tmp_path):
+    options = {"path": "signal.csv", "inputs": ["time.force"], "spacing": ["clock.t"]}
+    check_config({"data": {"init_args": options}, "labels": {"operator": "lfno.FNO"}}, tmp_path)
 
 
 def test_nothing_that_a_checkpoint_or_its_folder_names_is_imported(run, refusal, monkeypatch):

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -166,6 +168,20 @@ def test_the_positive_form_is_refused_outside_corollary_5(linear, reaction, caus
         lfno.construct(linear, reaction, positive=True, horizon=0.1)
 
 
+@pytest.mark.parametrize(
+    ("reaction", "cause"),
+    [
+        (np.sum, "each value"),
+        (math.sin, "NumPy array"),
+        (np.log, "must be finite"),
+        (p.AllenCahn(1e9), "too steep"),
+    ],
+)
+def test_a_nonlinearity_that_cannot_serve_names_its_cause(reaction, cause):
+    with pytest.raises(lfno.InputError, match=cause):
+        lfno.construct(NEUMANN, reaction, points=9)
+
+
 def test_a_large_start_reports_its_blow_up_and_the_time():
     with pytest.warns(lfno.ExtrapolationWarning, match="only up to then"):
         surrogate = lfno.construct(p.Laplacian(), p.PowerLaw(3), 20.0, 1e-2, points=17)
@@ -195,11 +211,13 @@ def test_it_saves_and_loads_without_its_callables(tmp_path, states):
     assert loaded.operator.error_estimate == surrogate.operator.error_estimate
 
 
-def test_the_command_scores_a_task_and_its_run_trains_on(lfno_cli, tmp_path, capsys):
+def test_the_command_scores_a_task_and_its_run_trains_on(lfno_cli, refusal, tmp_path, capsys):
     data = "--task allen_cahn --data.equation.points 17 --data.steps 9 --data.samples 16"
     lfno_cli("construct", data, "--tolerance 0.03 --run_dir", tmp_path / "built")
     printed = dict(line.rsplit(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert float(printed["test/rmse"]) < float(printed["error estimate"]) <= 0.03
+    assert "best.ckpt" in refusal("fit --ckpt_path last --run_dir", tmp_path / "built")
+    assert "lfno construct" in refusal("fit --config", tmp_path / "built" / "config.yaml")
     lfno_cli(
         "fit --data.equation.rate 1.5 --model.lr 0.01 --data.batches_per_epoch 20 --ckpt_path",
         *(tmp_path / "built" / "best.ckpt", "--run_dir", tmp_path / "tuned"),
