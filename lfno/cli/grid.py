@@ -7,8 +7,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from lfno.cli import fit, presets
+from lfno.cli.experiment import Experiment, build_trainer
 from lfno.cli.grid_file import Job, read_jobs
 from lfno.errors import InputError, LfnoError
+from lfno.options import check_no_folder
 from lfno.reporting.run import Run
 
 _USAGE = """usage: lfno grid GRID [--output FOLDER] [--task T] [--operator O] [--recipe R] [options]
@@ -19,14 +21,16 @@ GRID is a YAML file, or one of: {grids}.
 resumed, and several commands can work on one grid together."""
 
 
+class _SeveralDevicesError(InputError):
+    """DDP would start this command again for each rank, and each would take another fit."""
+
+
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Run what is left of a grid. A failed fit does not stop the others."""
     output, arguments = presets.take_option(arguments, "output")
     grid, extra = presets.take_subject(
         arguments, _USAGE.format(grids=", ".join(presets.available("grids")))
     )
-    if presets.take_option(extra, "trainer.devices")[0] not in (None, "1"):
-        raise InputError("A grid fits on one device. To use more, start the command once for each.")
     path = presets.shipped_or_own("grids", grid)
     folder = Path(
         output or Path("logs") / "-".join([path.stem, *filter(None, [chosen.get("recipe")])])
@@ -36,11 +40,14 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         raise InputError(
             f"{path} has no run with {' and '.join(chosen.values()) or 'a task and an operator'}."
         )
+    check_no_folder([word for job in jobs for word in job.arguments])
     failures = 0
     for number, job in enumerate(jobs, start=1):
         print(f"[{number}/{len(jobs)}] {job.name}", flush=True)
         try:
             _complete(job, Run(folder / job.name))
+        except _SeveralDevicesError:
+            raise
         except (LfnoError, ValueError, RuntimeError) as error:
             failures += 1
             print(f"lfno: {job.name} failed: {error}", file=sys.stderr)
@@ -67,5 +74,15 @@ def _complete(job: Job, run: Run) -> None:
         if run.metrics.exists():
             print("finished already")
             return
+        _check_one_device(job)
         note.write_text(asked)
         fit.run(job.chosen, [*job.arguments, f"--run_dir={run.folder}", "--ckpt_path=last"])
+
+
+def _check_one_device(job: Job) -> None:
+    options = Experiment("fit", job.chosen, job.arguments).trainer_options()
+    trainer = build_trainer(options | {"logger": False})
+    if trainer.num_devices * trainer.num_nodes > 1:
+        raise _SeveralDevicesError(
+            "A grid fits on one device. To use more, start the command once for each."
+        )

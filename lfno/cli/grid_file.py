@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
-
 from lfno.cli import presets
 from lfno.errors import InputError
-from lfno.options import as_words
+from lfno.options import as_words, read_yaml
 from lfno.reporting.run import Run
 
 _KEYS = {"tasks", "operators", "seeds", "variants", "recipe", "options"}
@@ -44,10 +42,7 @@ def read_jobs(path: Path, chosen: dict[str, str]) -> Iterator[Job]:
 
 
 def _read(path: Path) -> list[dict[str, Any]]:
-    try:
-        blocks = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not YAML: {error}") from error
+    blocks = read_yaml(path)
     blocks = blocks if isinstance(blocks, list) else [blocks]
     for block in blocks:
         if not (isinstance(block, dict) and {"tasks", "operators"} <= block.keys() <= _KEYS):

@@ -1,6 +1,5 @@
 """`lfno sweep FILE`."""
 
-import os
 import shutil
 import signal
 from argparse import ArgumentParser
@@ -10,10 +9,12 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+import torch
+
 from lfno.cli import presets
 from lfno.errors import InputError, LfnoError
 from lfno.files import write_csv
-from lfno.options import as_words
+from lfno.options import as_words, check_no_folder
 from lfno.sweeps import agent
 from lfno.sweeps.ledger import Ledger
 from lfno.sweeps.space import MAX_TRIALS, Sweep
@@ -40,10 +41,10 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     given, extra = parser.parse_known_args(arguments)
     path = presets.shipped_or_own("sweeps", given.file)
     sweep = Sweep.read(path)
-    sweep = replace(sweep, arguments=[*sweep.arguments, *as_words(chosen), *extra])
-    if fixed := [
-        x for x in sweep.parameters if presets.take_option([*as_words(chosen), *extra], x)[0]
-    ]:
+    extra = [*as_words(chosen), *extra]
+    sweep = replace(sweep, arguments=[*sweep.arguments, *extra])
+    check_no_folder([*sweep.arguments, *(f"--{name}" for name in sweep.parameters)])
+    if fixed := [x for x in sweep.parameters if presets.take_option(extra, x)[0]]:
         raise InputError(f"`{fixed[0]}` is swept, so it cannot be given too.")
     size = len(sweep.grid()) if sweep.method == "grid" else None
     count = given.count if given.count is not None else sweep.run_cap or size or _DEFAULT_COUNT
@@ -59,7 +60,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
 
 
 def _run_agents(ledger: Ledger, agents: int) -> None:
-    stop, threads = Event(), max(1, (os.cpu_count() or 1) // agents)
+    stop, threads = Event(), max(1, torch.get_num_threads() // agents)
     before = signal.signal(signal.SIGTERM, lambda *_: stop.set())
     with ThreadPoolExecutor(agents) as pool:
         jobs = [pool.submit(agent.work, ledger, threads, stop) for _ in range(agents)]

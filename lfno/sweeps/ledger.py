@@ -38,6 +38,7 @@ class Ledger:
         self.records = folder / ".sweep"
         self.records.mkdir(parents=True, exist_ok=True)
         identity = {"format": FORMAT, "method": sweep.method, "arguments": sweep.arguments}
+        identity["goal"] = [sweep.metric, sweep.sign]
         identity["parameters"] = {
             name: [
                 json.loads(optuna.distributions.distribution_to_json(x.distribution)),

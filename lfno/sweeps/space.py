@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
@@ -16,6 +15,7 @@ from optuna.distributions import (
 )
 
 from lfno.errors import InputError
+from lfno.options import read_yaml
 
 MAX_TRIALS = 100_000
 _KNOWN = "uniform, int_uniform, q_uniform, log_uniform, log_uniform_values, q_log_uniform_values"
@@ -33,7 +33,7 @@ class Parameter:
         """Return the option's value for what the sampler drew."""
         if self.values is not None:
             return self.values[drawn]
-        return round(drawn / self.step) * self.step if self.step else drawn
+        return round(round(drawn / self.step) * self.step, 12) if self.step else drawn
 
 
 @dataclass(frozen=True)
@@ -55,26 +55,28 @@ class Sweep:
     @classmethod
     def read(cls, path: Path) -> "Sweep":
         """Read a file, or say what is wrong with it."""
+        config = read_yaml(path)
         try:
-            config = yaml.safe_load(path.read_bytes())
             if not (isinstance(config, dict) and isinstance(config.get("parameters"), dict)):
                 raise ValueError("it needs a `method` and `parameters`")
             if config.get("method") not in ("grid", "random", "bayes"):
                 raise ValueError("`method` must be grid, random or bayes")
-            metric, stopping = config.get("metric", {}), config.get("early_terminate", {})
+            metric, stopping = (_section(config, x) for x in ("metric", "early_terminate"))
+            if (goal := metric.get("goal", "minimize")) not in ("minimize", "maximize"):
+                raise ValueError(f"the metric's `goal` must be minimize or maximize, not {goal}")
             sweep = cls(
                 config["method"],
                 _fit_arguments(config.get("command", ["fit"])),
                 dict(_parameters(config["parameters"])),
-                metric.get("name", "val/rel_l2"),
-                -1 if metric.get("goal") == "maximize" else 1,
+                str(metric.get("name", "val/rel_l2")),
+                -1 if goal == "maximize" else 1,
                 config.get("run_cap") and int(config["run_cap"]),
                 _rungs(stopping),
                 float(stopping.get("eta", 3)),
             )
             if sweep.method == "grid" and math.prod(map(len, sweep._axes())) > MAX_TRIALS:
                 raise ValueError(f"its grid has over {MAX_TRIALS:,} points")
-        except (yaml.YAMLError, ValueError, TypeError, AttributeError, KeyError) as error:
+        except (ValueError, TypeError, AttributeError, KeyError, OverflowError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(f"Cannot run the sweep {path}: {cause}.") from error
         return sweep
@@ -97,11 +99,17 @@ class Sweep:
         return axes
 
 
+def _section(config: dict[str, Any], name: str) -> dict[str, Any]:
+    if not isinstance(section := config.get(name) or {}, dict):
+        raise ValueError(f"`{name}` must hold named entries, not just {section}")
+    return section
+
+
 def _fit_arguments(command: list[Any]) -> list[str]:
     """Only the options are taken from the command, so a sweep file runs nothing but `lfno fit`."""
     words = list(map(str, command))
     if "fit" not in words:
-        raise ValueError("its `command` must run `lfno fit`")
+        raise ValueError("its `command` must run `lfno fit`, and be a list of words")
     return [word for word in words[words.index("fit") + 1 :] if not word.startswith("${args")]
 
 
@@ -128,11 +136,16 @@ def _parameter(name: str, spec: dict[str, Any]) -> Parameter:
     if kind not in _KNOWN.split(", "):
         raise ValueError(f"the distribution of {name} must be one of {_KNOWN}")
     low, high = float(spec["min"]), float(spec["max"])
+    if not -math.inf < low <= high < math.inf:
+        raise ValueError(f"{name} needs a finite `min` that is no larger than its `max`")
+    if kind.endswith("_values") and low <= 0:
+        raise ValueError(f"{kind} needs a `min` above 0 for {name}")
     if kind == "int_uniform":
         return Parameter(IntDistribution(int(low), int(high)))
     if kind == "log_uniform":
         low, high = math.exp(low), math.exp(high)
-    step = spec.get("q", 1) if kind.startswith("q_") else None
+    q = spec.get("q", 1)
+    step = (q if isinstance(q, int) else float(q)) if kind.startswith("q_") else None
     return Parameter(FloatDistribution(low, high, log="log" in kind), step=step)
 
 
@@ -143,5 +156,7 @@ def _rungs(stopping: dict[str, Any]) -> list[int]:
     if stopping.get("type") != "hyperband" or eta <= 1:
         raise ValueError("`early_terminate` must have the type hyperband, and `eta` above 1")
     if "min_iter" in stopping:
-        return [int(stopping["min_iter"] * eta**k) for k in range(20)]
-    return sorted(max(1, int(stopping["max_iter"] / eta ** (k + 1))) for k in range(stopping["s"]))
+        epochs = [float(stopping["min_iter"]) * eta**k for k in range(20)]
+    else:
+        epochs = [float(stopping["max_iter"]) / eta ** (k + 1) for k in range(stopping["s"])]
+    return sorted(max(1, int(epoch)) for epoch in epochs)

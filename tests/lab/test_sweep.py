@@ -2,18 +2,21 @@ import csv
 import os
 import signal
 import time
+from dataclasses import replace
 
 import pytest
 import yaml
 
 from lfno import InputError
 from lfno.cli import presets
+from lfno.options import as_words
+from lfno.reporting.run import Run
 from lfno.sweeps.ledger import Ledger
 from lfno.sweeps.space import Sweep
 
-TINY = (
-    "--task=duffing_c05 --operator=fno --data.samples=20 --data.steps=64 --data.batches_per_epoch=5"
-)
+TINY = "--operator=fno --data.samples=20 --data.steps=64 --data.batches_per_epoch=5"
+TASKS = "duffing_c0", "duffing_c05", "pendulum_c05"
+RATES = {"model.lr": {"values": [0.1]}}
 
 
 def written(folder, **config):
@@ -22,28 +25,38 @@ def written(folder, **config):
     return folder / "sweep.yaml"
 
 
-def test_two_agents_are_killed_and_resume_with_no_trial_lost_or_repeated(launch, finish, tmp_path):
-    written(tmp_path, parameters={"model.lr": {"values": [-1, 1e-5, 0.01, 0.003]}})
-    command = "lfno sweep sweep.yaml --agents 2 --output out --trainer.max_epochs=30"
-    first = launch(command)
-    while not (tmp_path / "out/trial-002/last.ckpt").exists():
-        assert first.poll() is None, first.stdout.read()
+def test_two_agents_are_killed_and_resume_with_no_trial_lost_or_repeated(
+    lfno_cli, launch, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    written(tmp_path, parameters={"task": {"values": ["none", *TASKS]}})
+    command = "sweep sweep.yaml --agents 2 --output out --trainer.max_epochs=30"
+    lfno_cli(command, "--count 2")
+    finished = tmp_path / "out/trial-001/metrics.json"
+    written_at = finished.stat().st_mtime_ns
+    killed = launch(f"lfno {command}")
+    while not (begun := list(tmp_path.glob("out/trial-00[23]/last.ckpt"))):
+        assert killed.poll() is None, killed.stdout.read()
         time.sleep(0.02)
-    os.killpg(first.pid, signal.SIGKILL)
-    done = {x: x.stat().st_mtime_ns for x in tmp_path.glob("out/*/metrics.json")}
-    assert tmp_path / "out/trial-002/metrics.json" not in done
-    output = finish(command)
+    os.killpg(killed.pid, signal.SIGKILL)
+    killed.wait()
+    assert list(tmp_path.glob("out/*/metrics.json")) == [finished]
+    first_epoch = (curve := begun[0].with_name("curve.csv")).read_text().split()[1]
+    lfno_cli(command)
     with (tmp_path / "out/leaderboard.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    assert [(row["model.lr"], row["state"]) for row in rows] == [
-        ("0.01", "finished"), ("0.003", "finished"), ("1e-05", "finished"), ("-1", "failed"),
-    ]  # fmt: skip
-    assert "lr > 0" in rows[-1]["note"] and "--model.lr=0.01" in output
-    assert done == {x: x.stat().st_mtime_ns for x in done}
-    assert len((tmp_path / "out/trial-002/curve.csv").read_text().split()) == 31
-    assert (
-        yaml.safe_load((tmp_path / "out/best.yaml").read_text())["model"]["init_args"]["lr"] == 0.01
-    )
+        *ranked, failed = csv.DictReader(file)
+    assert sorted((x["task"], x["state"]) for x in ranked) == [(x, "finished") for x in TASKS]
+    assert failed["state"] == "failed" and "no task 'none'" in failed["note"]
+    errors = {
+        x.read_config()["labels"]["task"]: x.read_metrics()["val/rel_l2"]
+        for x in map(Run, tmp_path.glob("out/trial-*/"))
+    }
+    assert [x["task"] for x in ranked] == sorted(errors, key=errors.get)
+    assert finished.stat().st_mtime_ns == written_at
+    rows = curve.read_text().split()
+    assert len(rows) == 31 and rows[1] == first_epoch  # With its time, so it did not start again.
+    best = yaml.safe_load((tmp_path / "out/best.yaml").read_text())["labels"]["task"]
+    assert best == ranked[0]["task"] and f"--task={best}" in capsys.readouterr().out
 
 
 def test_a_bayesian_search_closes_in_and_a_weak_trial_stops(tmp_path):
@@ -69,14 +82,23 @@ def test_a_bayesian_search_closes_in_and_a_weak_trial_stops(tmp_path):
     assert sorted(x.value for x in trials[15:])[7] < 10  # At random the median is 30.
     best, *_, worst = sorted(trials, key=lambda x: x.value)
     assert ledger.should_stop(worst) and not ledger.should_stop(best)
-    with pytest.raises(InputError, match="another sweep"):
-        Ledger(tmp_path / "out", Sweep.read(presets.CONFIGS / "sweeps" / "table6.yaml"), 1)
+    table6 = Sweep.read(presets.CONFIGS / "sweeps" / "table6.yaml")
+    for other in table6, replace(sweep, metric="val/rmse"), replace(sweep, sign=-1):
+        with pytest.raises(InputError, match="another sweep"):
+            Ledger(tmp_path / "out", other, 1)
+
+
+def test_numbers_that_yaml_reads_as_text_serve_and_steps_are_round(tmp_path):
+    rate = {"distribution": "q_uniform", "min": "1e-1", "max": 1, "q": "1e-1"}
+    stopping = {"type": "hyperband", "min_iter": 0.5}
+    sweep = Sweep.read(
+        written(tmp_path, method="random", parameters={"lr": rate}, early_terminate=stopping)
+    )
+    assert sweep.parameters["lr"].value(0.31) == 0.3 and sweep.rungs[:3] == [1, 1, 4]
 
 
 @pytest.mark.parametrize("name", presets.available("sweeps"))
 def test_a_shipped_sweep_gives_options_that_fit_takes(lfno_cli, tmp_path, name):
-    from lfno.options import as_words
-
     ledger = Ledger(tmp_path, Sweep.read(presets.CONFIGS / "sweeps" / f"{name}.yaml"), 1)
     words = [x.replace(" ", "") for x in as_words(ledger.options(ledger.claim()[0]))]
     with pytest.raises(SystemExit, match="0"):
@@ -90,7 +112,38 @@ def test_a_shipped_sweep_gives_options_that_fit_takes(lfno_cli, tmp_path, name):
         ({"parameters": {"model.lr": {"min": 0.1, "max": 1.0}}}, "a grid needs `values`"),
         ({"parameters": {"model.lr": {"min": 0.1}}}, "lacks 'max'"),
         ({"parameters": {"a": {"value": 1}}, "command": ["rm", "x"]}, "must run `lfno fit`"),
+        ({"parameters": RATES, "metric": {"goal": "maximise"}}, "not maximise"),
+        ({"parameters": RATES, "metric": "val/rmse"}, "`metric` must hold named entries"),
+        (
+            {"parameters": {"model.lr": {"min": 0.1, "max": float("inf")}}},
+            "model.lr needs a finite",
+        ),
+        (
+            {"parameters": {"a": {"distribution": "log_uniform_values", "min": 0, "max": 1}}},
+            "for a",
+        ),
+        ({"parameters": RATES, "command": ["fit", "--ckpt_path=a.ckpt"]}, "`--ckpt_path` cannot"),
     ],
 )
 def test_a_bad_sweep_names_its_cause(refusal, tmp_path, config, cause):
     assert cause in refusal("sweep", written(tmp_path, **config))
+
+
+@pytest.mark.parametrize("command", ["sweep", "grid"])
+def test_a_file_that_is_not_yaml_gives_one_line_with_the_place(refusal, tmp_path, command):
+    (tmp_path / "bad.yaml").write_text("method: grid\n```\n")
+    message = refusal(command, tmp_path / "bad.yaml")
+    assert "line 2, column 1" in message and message.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--trainer.devices 2", "one device"),
+        ("--config two_cpu_ranks", "one device"),
+        ("--run_dir there", "`--run_dir` cannot"),
+    ],
+)
+def test_a_grid_refuses_once_what_none_of_its_fits_can_take(refusal, tmp_path, options, cause):
+    message = refusal("grid table3 --task duffing_c05", TINY, options, "--output", tmp_path)
+    assert message.count(cause) == 1 and not list(tmp_path.glob("*/config.yaml"))
