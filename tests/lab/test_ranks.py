@@ -34,15 +34,17 @@ def assert_same(one, other):
     assert samples[0] == samples[1]
 
 
-@pytest.mark.parametrize("name", FITS)
-def test_two_ranks_match_one_process_on_37_test_samples(lfno_cli, finish, tmp_path, name):
-    lfno_cli("fit", FITS[name], "--run_dir", tmp_path / "one")
-    output = finish(
-        f"lfno fit {FITS[name]} --config two_cpu_ranks --run_dir two", WANDB_MODE="offline"
+def test_two_ranks_match_one_process_on_37_test_samples(lfno_cli, finish, tmp_path):
+    commands = [f"fit {x} --config two_cpu_ranks --run_dir {k}".split() for k, x in FITS.items()]
+    (tmp_path / "fits.py").write_text(  # The ranks take longer to start than to fit.
+        f"from lfno.cli.main import main\nfor command in {commands}:\n    main(command)\n"
     )
-    assert output.count("test samples        37") == 1
-    assert len(list((tmp_path / "two" / "wandb").glob("offline-run-*"))) == 1
-    assert_same(tmp_path / "one", tmp_path / "two")
+    output = finish("python fits.py", WANDB_MODE="offline")
+    assert output.count("test samples        37") == len(FITS)
+    for name, options in FITS.items():
+        lfno_cli("fit", options, "--run_dir", tmp_path / f"{name}-alone")
+        assert len(list((tmp_path / name / "wandb").glob("offline-run-*"))) == 1
+        assert_same(tmp_path / f"{name}-alone", tmp_path / name)
 
 
 def test_two_nodes_under_torchrun_generate_the_data_once(lfno_cli, launch, tmp_path):
@@ -73,6 +75,14 @@ def test_two_nodes_under_torchrun_generate_the_data_once(lfno_cli, launch, tmp_p
 
 TINY = f"{ODE} --operator.layers 2 --data.batches_per_epoch 20 --trainer.max_epochs 3"
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+ON_A_GPU = (
+    "--trainer.precision 16-mixed",
+    "--trainer.precision bf16-mixed",
+    "--trainer.precision 64",
+    "--trainer.accumulate_grad_batches 2 --data.batches_per_epoch 40",
+    "--model.compile true",
+    "--config gpu",
+)
 
 
 @pytest.mark.parametrize(
@@ -82,12 +92,17 @@ GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
         "--trainer.precision 64",
         "--trainer.accumulate_grad_batches 2 --data.batches_per_epoch 40",
         "--operator fno --model.compile aot_eager --data.resident true",
-        pytest.param("--trainer.accelerator gpu --trainer.precision 16-mixed", marks=GPU),
-        pytest.param("--trainer.accelerator gpu --trainer.precision bf16-mixed", marks=GPU),
-        pytest.param("--config gpu", marks=GPU),
+        *(pytest.param(f"--trainer.accelerator gpu {options}", marks=GPU) for options in ON_A_GPU),
     ],
 )
 def test_each_way_of_computing_learns(lfno_cli, tmp_path, capsys, options):
     lfno_cli("fit", TINY, options, "--run_dir", tmp_path)
     assert float(capsys.readouterr().out.split()[1]) < 0.4
     assert json.loads((tmp_path / "metrics.json").read_text())["train/steps"] == 60
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="fewer than two GPUs")
+def test_several_gpus_match_one_process(lfno_cli, finish, tmp_path):
+    lfno_cli("fit", FITS["adam"], "--run_dir", tmp_path / "one")
+    finish(f"lfno fit {FITS['adam']} --config gpus --run_dir all")
+    assert_same(tmp_path / "one", tmp_path / "all")

@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+import wandb
 import yaml
 
 import lfno
@@ -13,12 +14,25 @@ from lfno.training import tracking
 TINY = "--data.samples=20 --data.steps=64 --data.batches_per_epoch=3 --trainer.max_epochs=2"
 
 
-def test_an_offline_run_has_all_that_the_dashboard_names_and_resumes_as_itself(finish, tmp_path):
-    offline = {"WANDB_MODE": "offline"}
-    finish(
-        f"lfno fit --task duffing_c05 --operator fno {TINY} --log_checkpoint true --run_dir run",
-        **offline,
-    )
+@pytest.fixture
+def set_wandb(monkeypatch, tmp_path):
+    """Give this process other W&B variables for one test. W&B reads them once until a teardown."""
+
+    def change(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        wandb.teardown()
+
+    monkeypatch.chdir(tmp_path)
+    yield change
+    wandb.teardown()
+
+
+def test_an_offline_run_has_all_that_the_dashboard_names_and_resumes_as_itself(
+    lfno_cli, set_wandb, finish, tmp_path
+):
+    set_wandb(WANDB_MODE="offline")
+    lfno_cli(f"fit --task duffing_c05 --operator fno {TINY} --log_checkpoint true --run_dir run")
     (folder,) = (tmp_path / "run" / "wandb").glob("offline-run-*")
     records = finish(f"wandb leet inspect --json {folder}")
     run = json.loads(finish(f"wandb leet summary {folder}"))
@@ -37,9 +51,9 @@ def test_an_offline_run_has_all_that_the_dashboard_names_and_resumes_as_itself(f
         tracking.PICTURES
     )
 
-    finish("lfno fit --ckpt_path run/last.ckpt --trainer.max_epochs 3", **offline)
+    lfno_cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 3")
     assert len({x.name.rpartition("-")[2] for x in folder.parent.glob("offline-run-*")}) == 1
-    finish("lfno compare run --wandb", **offline)
+    lfno_cli("compare run --wandb")
     assert list(tmp_path.glob("report/wandb/offline-run-*/files/media/table/comparison*"))
 
 
