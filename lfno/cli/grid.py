@@ -10,7 +10,8 @@ from lfno.cli import fit, presets
 from lfno.cli.experiment import Experiment, build_trainer
 from lfno.cli.grid_file import Job, read_jobs
 from lfno.errors import InputError, LfnoError
-from lfno.options import check_no_folder
+from lfno.files import atomic_write
+from lfno.options import check_no_folder, from_python_spellings
 from lfno.reporting.run import Run
 
 _USAGE = """usage: lfno grid GRID [--output FOLDER] [--task T] [--operator O] [--recipe R] [options]
@@ -60,14 +61,13 @@ def _complete(job: Job, run: Run) -> None:
     """Start, resume or skip one run. A note beside it records what was asked for."""
     note = run.folder.parent / ".grid" / f"{job.name}.json"
     note.parent.mkdir(parents=True, exist_ok=True)
-    asked = json.dumps([job.chosen, job.arguments], sort_keys=True)
     try:
         lock = FileLock(note.with_suffix(".lock")).acquire(blocking=False)
     except Timeout:
         print("another process is fitting it")
         return
     with lock:
-        if run.folder.exists() and not (note.exists() and note.read_text() == asked):
+        if run.folder.exists() and not (note.exists() and _asks_for(note, job)):
             raise InputError(
                 f"{run.folder} was fitted with other options. Choose another `--output`."
             )
@@ -75,8 +75,16 @@ def _complete(job: Job, run: Run) -> None:
             print("finished already")
             return
         _check_one_device(job)
-        note.write_text(asked)
+        with atomic_write(note) as file:
+            file.write(json.dumps([job.chosen, job.arguments]).encode())
         fit.run(job.chosen, [*job.arguments, f"--run_dir={run.folder}", "--ckpt_path=last"])
+
+
+def _asks_for(note: Path, job: Job) -> bool:
+    """Whether a note records the same fit, however its numbers and lists are spelled."""
+    chosen, arguments = json.loads(note.read_bytes())
+    same_options = from_python_spellings(arguments) == from_python_spellings(job.arguments)
+    return chosen == job.chosen and same_options
 
 
 def _check_one_device(job: Job) -> None:

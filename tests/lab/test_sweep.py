@@ -147,3 +147,18 @@ def test_a_file_that_is_not_yaml_gives_one_line_with_the_place(refusal, tmp_path
 def test_a_grid_refuses_once_what_none_of_its_fits_can_take(refusal, tmp_path, options, cause):
     message = refusal("grid table3 --task duffing_c05", TINY, options, "--output", tmp_path)
     assert message.count(cause) == 1 and not list(tmp_path.glob("*/config.yaml"))
+
+
+def test_a_grid_knows_a_finished_fit_whose_numbers_were_spelled_otherwise(
+    lfno_cli, tmp_path, capsys
+):
+    (tmp_path / "grid.yaml").write_text("{tasks: heat, operators: fno}")
+    (tmp_path / "heat-fno-seed0").mkdir()
+    (tmp_path / "heat-fno-seed0" / "metrics.json").touch()
+    (tmp_path / ".grid").mkdir()
+    (tmp_path / ".grid" / "heat-fno-seed0.json").write_text(
+        '[{"operator": "fno", "recipe": "tuned", "task": "heat"},'
+        ' ["--seed_everything=0", "--model.lr=1e-2"]]'
+    )
+    lfno_cli("grid", tmp_path / "grid.yaml", "--model.lr=0.01 --output", tmp_path)
+    assert "finished already" in capsys.readouterr().out
