@@ -41,12 +41,10 @@ def wandb_logger(folder: Path, labels: dict[str, str], options: dict[str, Any]) 
 @rank_zero_only
 def _start_fit(folder: Path, labels: dict[str, str], options: dict[str, Any]) -> Any:
     known = folder / "wandb" / "id"
-    resumed = known.exists()
-    identifier = (
-        known.read_text() if resumed else os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
-    )
-    with atomic_write(known) as file:
-        file.write(identifier.encode())
+    if not (resumed := known.exists()):
+        with atomic_write(known) as file:
+            file.write((os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)).encode())
+    identifier = known.read_text()
     # A sweep owns the keys `task` and `operator`, so the classes get names of their own.
     config = {
         f"{k}.class" if k in ("operator", "model", "data") else k: v for k, v in options.items()
@@ -63,6 +61,7 @@ def start(folder: Path, labels: list[str], **options: Any) -> Any:
     import wandb
 
     os.environ.setdefault("WANDB_SILENT", "true")
+    logging.raiseExceptions = False  # On a full disk, each line of W&B's log prints a traceback.
     defaults = {
         "WANDB_NAME": ("name", folder.name),
         "WANDB_PROJECT": ("project", "lfno"),

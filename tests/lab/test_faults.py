@@ -72,16 +72,20 @@ def run(fitted, tmp_path):
     return shutil.copytree(fitted, tmp_path / "run")
 
 
-def test_a_full_disk_gives_one_message_and_leaves_the_last_checkpoint(run, refusal, monkeypatch):
+@pytest.mark.parametrize("room", [0, 50_000])
+def test_a_full_disk_gives_one_message_and_leaves_the_last_checkpoint(
+    run, refusal, monkeypatch, room
+):
     before, sync = (run / "last.ckpt").read_bytes(), os.fsync
 
     def full(descriptor):
-        if os.fstat(descriptor).st_size > 50_000:
+        if os.fstat(descriptor).st_size > room:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         sync(descriptor)
 
     monkeypatch.setattr(os, "fsync", full)
-    assert "No space left" in refusal("fit --trainer.max_epochs 4 --ckpt_path", run / "last.ckpt")
+    message = refusal("fit --trainer.max_epochs 4 --ckpt_path", run / "last.ckpt")
+    assert "No space left" in message and "Resume with" in message
     assert (run / "last.ckpt").read_bytes() == before and not list(run.glob(".*.partial"))
 
 

@@ -1,4 +1,6 @@
+import errno
 import json
+import logging
 import re
 
 import pytest
@@ -55,6 +57,17 @@ def test_an_offline_run_has_all_that_the_dashboard_names_and_resumes_as_itself(
     assert len({x.name.rpartition("-")[2] for x in folder.parent.glob("offline-run-*")}) == 1
     lfno_cli("compare run --wandb")
     assert list(tmp_path.glob("report/wandb/offline-run-*/files/media/table/comparison*"))
+
+
+def test_a_log_that_cannot_be_written_prints_no_traceback(set_wandb, tmp_path, monkeypatch, capsys):
+    def full(handler, record):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    set_wandb(WANDB_MODE="offline")
+    monkeypatch.setattr(logging, "raiseExceptions", True)
+    monkeypatch.setattr(logging.FileHandler, "format", full)
+    tracking.start(tmp_path, ["label"]).finish()
+    assert "Traceback" not in capsys.readouterr().err
 
 
 def test_the_dashboard_is_saved_on_a_server(finish, stand_in):
