@@ -112,7 +112,7 @@ class BasisOperator(nn.Module):
         if (total := count * (rank * width) ** 2) > MAX_COEFFICIENTS:
             raise InputError(
                 f"These `modes` and `width` need {total:,} coefficients, over the limit of "
-                f"{MAX_COEFFICIENTS:,}."
+                f"{MAX_COEFFICIENTS:,}. The `modes` {self.modes} multiply: take fewer."
             )
         self.in_channels, self.layers, self.tied = in_channels, layers, tied
         self.activate: Callable[[Tensor], Tensor] = activation_function(activation)
