@@ -1,4 +1,6 @@
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -247,3 +249,14 @@ def test_the_command_takes_any_operator_and_function(lfno_cli, tmp_path, refusal
     assert np.load(tmp_path / "out.npz")["response"].shape == (2, 1, 5, 9)
     assert "--nonlinearity" in refusal("construct --linear Laplacian")
     assert "parabolic task" in refusal("construct --task heat")
+
+
+def test_the_manuals_examples_print_what_they_say(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "parabolic.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    with pytest.warns(lfno.ExtrapolationWarning, match="only up to then"):
+        for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+            exec(block, {})
+    _, blow_up, norm = capsys.readouterr().out.splitlines()
+    assert list(map(float, blow_up.split())) == pytest.approx([0.001239, 0.001286], rel=0.01)
+    assert "0.1000" in norm
