@@ -9,3 +9,6 @@ when:
   tuned fields:
     operator:
       init_args: {modes: [4, 16]}
+  tuned allen_cahn_2d:
+    operator:
+      init_args: {modes: [4, 8, 8]}

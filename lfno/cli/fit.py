@@ -152,7 +152,7 @@ def _equipped(
 
 def _finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run: Run) -> None:
     """Test the best weights, and write and print the results."""
-    found = trainer.is_global_zero and run.best.exists()
+    found = trainer.is_global_zero and trainer.checkpoint_callbacks and run.best.exists()
     if best := trainer.strategy.broadcast(
         checkpoint.read(run.best)["state_dict"] if found else None
     ):

@@ -16,6 +16,12 @@ from lfno.reporting.evaluation import Evaluation
 from lfno.reporting.run import Run
 from lfno.training import OperatorModule
 
+# The fit's own devices may not be here, and its other nodes would be waited for.
+_HERE = [
+    f"--trainer.{option}"
+    for option in ("accelerator=cpu", "devices=1", "num_nodes=1", "strategy=auto")
+]
+
 
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Print a run's test errors. Options change the data; nothing is written."""
@@ -38,7 +44,7 @@ def open_run(
     usage = f"usage: lfno {command} RUN [options of `lfno fit`, which override the run's own]"
     path, arguments = presets.take_subject(arguments, usage)
     run = Run.open(Path(path))
-    experiment = Experiment(command, chosen, arguments, run)
+    experiment = Experiment(command, chosen, [*_HERE, *arguments], run)
     stored = checkpoint.read(experiment.config.ckpt_path or path)
     surrogate = checkpoint.restore(stored, experiment.blueprint().kind).eval()
     check_outputs(

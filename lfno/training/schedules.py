@@ -48,7 +48,10 @@ def budget_used(trainer: Trainer) -> float:
         shares.append(trainer.global_step / trainer.max_steps)
     if trainer.max_epochs and trainer.max_epochs > 0:
         per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-        shares.append(trainer.global_step / (trainer.max_epochs * per_epoch))
+        # Not from `global_step`: a resumed fit may have another number of steps in an epoch.
+        done = trainer.fit_loop.epoch_loop.batch_progress.current.completed
+        steps = trainer.current_epoch * per_epoch + done // trainer.accumulate_grad_batches
+        shares.append(steps / (trainer.max_epochs * per_epoch))
     for timer in _timers(trainer):
         elapsed, remaining = timer.time_elapsed(), timer.time_remaining() or 0.0
         shares.append(trainer.strategy.broadcast(elapsed / max(elapsed + remaining, 1e-9)))

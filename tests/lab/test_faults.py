@@ -117,6 +117,28 @@ def test_options_that_cannot_take_effect_are_refused(run, refusal, options, caus
     assert cause in refusal("fit", options, "--ckpt_path", run / "last.ckpt")
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--data.batches_per_epoch 2",
+        "--trainer.accumulate_grad_batches 5",
+        "--trainer.enable_checkpointing false",
+    ],
+)
+def test_a_resumed_fit_still_learns_and_tests_what_it_learned(run, lfno_cli, options):
+    before = error(run)
+    lfno_cli("fit --trainer.max_epochs 16", options, "--ckpt_path", run / "last.ckpt")
+    assert error(run) < before
+
+
+def test_a_run_from_several_gpu_nodes_is_tested_here(run, lfno_cli, capsys):
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["trainer"] |= {"accelerator": "gpu", "devices": 64, "num_nodes": 2, "strategy": "ddp"}
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    lfno_cli("test", run)
+    assert float(capsys.readouterr().out.split()[1]) == pytest.approx(error(run), rel=1e-3)
+
+
 def test_a_fit_in_float64_is_not_passed_off_as_float32(run, lfno_cli, refusal):
     lfno_cli("fit --trainer.precision 64 --trainer.max_epochs 3 --ckpt_path", run / "last.ckpt")
     assert lfno.load(run / "last.ckpt").operator.lift.weight.dtype == torch.float64
