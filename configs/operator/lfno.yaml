@@ -6,7 +6,9 @@ when:
       init_args: {lr: 0.016, stride: auto}
   tuned fields:
     operator:
-      init_args: {layers: 3, modes: [2, 24]}
+      init_args: {layers: 3, modes: [2, 24], compand: 0.03}
+    model:
+      init_args: {precondition: true}
   paper:
     operator:
       class_path: lfno.LFNO

@@ -3,13 +3,14 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
 from datamodules import SimulatedData, TrajectoryData
 from lfno.cli import presets
 from lfno.cli.experiment import Experiment, build_trainer
-from lfno.errors import InputError
+from lfno.errors import DivergenceError, InputError
 from lfno.inference import checkpoint
 from lfno.inference.surrogate import Surrogate, describe_out_of_range
 from lfno.reporting.evaluation import Evaluation
@@ -35,6 +36,11 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     results = score(trainer, experiment.build_model(surrogate), experiment.datamodule)
     if trainer.is_global_zero:
         print_scores(*results)
+    prediction = results[1].prediction
+    if lost := [index for index, sample in enumerate(prediction) if not np.isfinite(sample).all()]:
+        raise DivergenceError(
+            f"{len(lost)} test samples blew up or left the ball, the first being {lost[0]}."
+        )
 
 
 def open_run(
@@ -81,8 +87,9 @@ def score(
 
 def print_scores(scores: dict[str, float], evaluation: Evaluation) -> None:
     """Print the metrics, and name the test samples that cannot be trusted."""
+    width = max([19, *map(len, scores)])
     for name, value in sorted(scores.items(), key=lambda item: item[0] != "test/rel_l2"):
-        print(f"{name:19} {value:.4g}")
-    print(f"{'test samples':20}{len(evaluation.errors)}")
+        print(f"{name:{width}} {value:.4g}")
+    print(f"{'test samples':{width}} {len(evaluation.errors)}")
     if not evaluation.in_range.all():
         print(f"lfno: warning: {describe_out_of_range(evaluation.in_range)}", file=sys.stderr)

@@ -1,7 +1,7 @@
 """The optimiser of "SOAP: Improving and Stabilizing Shampoo using Adam"."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +27,7 @@ class Soap(torch.optim.Adam):
             turned = [(x, *bases) for x in self.matrices if (bases := self._bases(x))]
             for weight, left, right in turned:
                 torch.matmul(left.mT @ weight, right, out=weight)
-                weight.grad = left.mT @ weight.grad @ right
+                weight.grad = left.mT @ cast(Tensor, weight.grad) @ right
             super().step()
             for weight, left, right in turned:
                 torch.matmul(left @ weight, right.mT, out=weight)

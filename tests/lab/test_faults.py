@@ -172,6 +172,12 @@ def test_a_folder_cannot_name_code_in_the_parsers_short_forms(run, refusal, monk
     assert "LFNO_TRUST=planted" in refusal("test", run)
 
 
+def test_a_folder_cannot_spell_a_path_by_interpolation(tmp_path):
+    config = {"trainer": {"callbacks": ["${labels.task}"]}, "labels": {"task": "planted.Callback"}}
+    with pytest.raises(lfno.InputError, match="interpolation"):
+        check_config(config, tmp_path)
+
+
 def test_the_names_of_files_and_columns_are_not_taken_for_code(tmp_path):
     options = {"path": "signal.csv", "inputs": ["time.force"], "spacing": ["clock.t"]}
     check_config({"data": {"init_args": options}, "labels": {"operator": "lfno.FNO"}}, tmp_path)

@@ -227,6 +227,7 @@ def test_the_command_scores_a_task_and_its_run_trains_on(lfno_cli, refusal, tmp_
     tuned = float(capsys.readouterr().out.split()[1])
     lfno_cli("test", tmp_path / "built", "--data.equation.rate 1.5")
     assert tuned < 0.5 * float(capsys.readouterr().out.split()[1])
+    assert "left the ball" in refusal("test", tmp_path / "built", "--data.equation.radius 6")
     lfno_cli("compare", tmp_path / "built", tmp_path / "tuned", "--output", tmp_path / "report")
     assert "constructed" in capsys.readouterr().out
 

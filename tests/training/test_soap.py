@@ -22,15 +22,15 @@ def descend(optimiser, weight, steps):
 
 def test_it_solves_an_ill_conditioned_problem_that_adam_does_not():
     ours, plain = (torch.nn.Parameter(torch.zeros(2, 6, 8)) for _ in range(2))
-    error = descend(Soap([ours], [ours], 0.03), ours, 400)
-    assert error < 0.1 * descend(torch.optim.Adam([plain], 0.03), plain, 400)
+    error = descend(Soap([ours], [ours], 0.03, (0.9, 0.95)), ours, 400)
+    assert error < 0.1 * descend(torch.optim.Adam([plain], 0.03, (0.9, 0.95)), plain, 400)
 
 
 def test_its_state_resumes_exactly():
     weight = torch.nn.Parameter(torch.zeros(2, 6, 8))
-    descend(optimiser := Soap([weight], [weight], 0.03), weight, 30)
+    descend(optimiser := Soap([weight], [weight], 0.03, (0.9, 0.95)), weight, 30)
     twin = copy.deepcopy(weight)
-    resumed = Soap([twin], [twin], 0.03)
+    resumed = Soap([twin], [twin], 0.03, (0.9, 0.95))
     resumed.load_state_dict(copy.deepcopy(optimiser.state_dict()))
     descend(optimiser, weight, 30), descend(resumed, twin, 30)
     assert_close(twin, weight, atol=0, rtol=0)

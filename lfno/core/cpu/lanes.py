@@ -29,7 +29,7 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 def _address(
-    context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any = _VECTOR
+    context: Any, builder: Any, signature: Any, arguments: Any, *, pointee: Any = _VECTOR
 ) -> Any:
     kind = signature.args[0]
     array = context.make_array(kind)(context, builder, arguments[0])
@@ -76,7 +76,9 @@ def load_one(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """Read matrix[row, column] into every lane. This matrix may have any layout."""
 
     def generate(*site: Any) -> Any:
-        return _spread(site[1], site[1].load(_address(*site, ir.FloatType()), typ=ir.FloatType()))
+        return _spread(
+            site[1], site[1].load(_address(*site, pointee=ir.FloatType()), typ=ir.FloatType())
+        )
 
     return _lanes(matrix, types.intp, types.intp), generate
 

@@ -20,7 +20,9 @@ from lfno.core.cpu.tiles import (
     product,
     read,
     share,
+    sums_for,
     tile,
+    weight_and_bias,
     write,
 )
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
@@ -49,11 +51,9 @@ class FusedNetwork(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         signal, first, _, second, _ = arrays = tuple(map(as_array, ctx.saved_tensors))
         threads, for_signal = share_threads(), fresh(*signal.shape)
-        sums = [np.zeros((threads, len(x), x.shape[1] + 1), np.float32) for x in (first, second)]
+        sums = [sums_for(x, threads) for x in (first, second)]
         _backward(threads, *ctx.form, arrays, (as_array(gradient), for_signal.numpy(), *sums))
-        parts = (part for total in sums for part in np.hsplit(total.sum(0), [-1]))
-        first, first_bias, second, second_bias = (torch.from_numpy(x.copy()) for x in parts)
-        return None, None, for_signal, first, first_bias[:, 0], second, second_bias[:, 0]
+        return None, None, for_signal, *weight_and_bias(sums[0]), *weight_and_bias(sums[1])
 
 
 @kernel(parallel=True)

@@ -23,7 +23,9 @@ from lfno.core.cpu.tiles import (
     product,
     read_row,
     share,
+    sums_for,
     tile,
+    weight_and_bias,
     write_row,
 )
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
@@ -55,12 +57,10 @@ class Split(torch.autograd.Function):
     def backward(ctx: Any, for_coefficients: Tensor, for_local: Tensor) -> tuple[Any, ...]:
         signal, weight = map(as_array, ctx.saved_tensors)
         threads, for_signal = share_threads(), fresh(*signal.shape)
-        sums = np.zeros((threads, len(weight), weight.shape[1] + 1), np.float32)
+        sums = sums_for(weight, threads)
         given = signal, weight, ctx.analysis[0], as_array(for_coefficients), as_array(for_local)
         _split_back(threads, ctx.activation, (*given, for_signal.numpy(), sums))
-        total = sums.sum(0)
-        parts = total[:, :-1].copy(), total[:, -1].copy()
-        return None, None, for_signal, *map(torch.from_numpy, parts)
+        return None, None, for_signal, *weight_and_bias(sums)
 
 
 class Merge(torch.autograd.Function):

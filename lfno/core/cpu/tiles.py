@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lfno.core.cpu.lanes import LANES, load, load_one, load_some, splat, store, store_some
 from lfno.core.dispatch import kernel
@@ -116,6 +118,16 @@ def add_row_products(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> No
             for k in range(0, columns, LANES):
                 a += load(left, i, k) * load(right, j, k)
             accumulate(out, i, j * LANES, a)
+
+
+def sums_for(weight: np.ndarray, threads: int) -> np.ndarray:
+    """Return each thread's room for the gradient of a matrix, with its bias as a last column."""
+    return np.zeros((threads, len(weight), weight.shape[1] + 1), np.float32)
+
+
+def weight_and_bias(sums: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Add up what `sums_for` gave."""
+    return torch.from_numpy(sums[..., :-1].sum(0)), torch.from_numpy(sums[..., -1].sum(0))
 
 
 @kernel()

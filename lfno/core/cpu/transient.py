@@ -16,7 +16,17 @@ from torch.autograd.function import once_differentiable
 from lfno.core.cpu.activations import activate, activate_and_chain
 from lfno.core.cpu.decays import Powers, folded, moments, powers, sums
 from lfno.core.cpu.lanes import LANES
-from lfno.core.cpu.tiles import add_row_products, add_up, product, read, share, tile, write
+from lfno.core.cpu.tiles import (
+    add_row_products,
+    add_up,
+    product,
+    read,
+    share,
+    sums_for,
+    tile,
+    weight_and_bias,
+    write,
+)
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
 
 _Arrays = tuple[np.ndarray, ...]
@@ -68,14 +78,14 @@ class Transient(torch.autograd.Function):
         signal, weights, weight, _ = map(as_array, ctx.saved_tensors)
         threads, for_signal = share_threads(len(signal)), fresh(*signal.shape)
         totals = (
-            np.zeros((threads, len(weight), weight.shape[1] + 1), np.float32),
+            sums_for(weight, threads),
             np.zeros((threads, *weights.shape[:3]), np.complex64),
             np.zeros((threads, *weights.shape), np.complex64),
         )
         given = signal, weights, weight, ctx.moments, as_array(gradient)
         _backward(threads, ctx.activation, ctx.tables, (*given, for_signal.numpy(), *totals))
-        for_local, for_z, for_weights = (torch.from_numpy(x.sum(0).conj()) for x in totals)
-        return None, for_signal, for_local[:, :-1], for_local[:, -1], for_z, for_weights, None
+        for_decays = (torch.from_numpy(total.sum(0).conj()) for total in totals[1:])
+        return None, for_signal, *weight_and_bias(totals[0]), *for_decays, None
 
 
 @kernel(parallel=True)
@@ -194,7 +204,7 @@ def _features(moment: complex, x: np.ndarray, row: int, length: int) -> tuple[An
 
 
 @kernel(forceinline=True)
-def _combine(weights: np.ndarray, at: tuple[int, ...], features: tuple[Any, ...]) -> complex:
+def _combine(weights: np.ndarray, at: tuple[int, ...], features: tuple[Any, ...]) -> Any:
     total = np.complex64(0)
     for j in range(4):
         total += weights[at[0], at[1], at[2], at[3], j] * features[j]
