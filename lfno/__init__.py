@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from lfno.operators.picard import Picard as Picard
     from lfno.parabolic.construction import construct as construct
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "BasisOperator": "operators.basis",
