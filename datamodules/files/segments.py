@@ -1,6 +1,6 @@
 """Stretches of recordings, which are read from disk when they are indexed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -49,13 +49,11 @@ class Segments(Samples):
     def __getitem__(self, samples: Any) -> Trajectories:
         indices = range(len(self))[samples] if isinstance(samples, slice) else np.asarray(samples)
         chosen = [self.segments[index] for index in indices]
-        parts = []
-        for (recording, start, stop), run in groupby(
-            chosen, lambda s: (s.recording, s.start, s.stop)
-        ):
-            numbers = np.array([segment.sample for segment in run])
-            read = recording.read(numbers, slice(start, stop))
-            parts.append({role: self._padded(role, x, len(numbers)) for role, x in read.items()})
+        parts = [
+            part
+            for _, run in groupby(chosen, lambda segment: segment.recording)
+            for part in self._read(list(run))
+        ]
         tensors: dict[str, Any] = {
             role: torch.cat([part[role] for part in parts]) if len(parts) > 1 else values
             for role, values in parts[0].items()
@@ -66,8 +64,25 @@ class Segments(Samples):
             tensors["mask"] = (steps >= leads) & (steps < lengths)
         return Trajectories(**tensors, known=self.known)
 
-    def _padded(self, role: str, values: Tensor, count: int) -> Tensor:
-        values = values.expand(count, *values.shape[1:])
-        if role in ("forcing", "response") and values.shape[2] < self.length:
-            return values[:, :, torch.arange(self.length).clamp(max=values.shape[2] - 1)]
-        return values
+    def _read(self, run: list[Segment]) -> Iterator[dict[str, Tensor]]:
+        """Read segments of one recording: at once, unless they lie far apart."""
+        samples, starts, stops = torch.tensor([segment[1:4] for segment in run]).T
+        (numbers, rows), first, last = (
+            samples.unique(return_inverse=True),
+            starts.min(),
+            stops.max(),
+        )
+        if len(numbers) * (last - first) > 2 * len(run) * self.length:
+            yield from (part for segment in run for part in self._read([segment]))
+            return
+        read = run[0].recording.read(numbers.numpy(), slice(int(first), int(last)))
+        steps = (starts[:, None] + torch.arange(self.length)).minimum(stops[:, None] - 1) - first
+        uncut = bool(last - first == self.length and (stops - starts == self.length).all())
+        part = {}
+        for role, values in read.items():
+            values = values.expand(len(numbers), *values.shape[1:])
+            if role in ("forcing", "response") and not uncut:
+                part[role] = values.movedim(1, 2)[rows[:, None], steps].movedim(2, 1).contiguous()
+            else:
+                part[role] = values if rows.equal(torch.arange(len(values))) else values[rows]
+        yield part

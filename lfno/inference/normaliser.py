@@ -23,10 +23,11 @@ class Normaliser(nn.Module):
         centre, deviation, *_ = self._like(values)
         return (values - centre) / deviation
 
-    def decode(self, values: Tensor) -> Tensor:
-        """Map values on the unit scale to physical ones."""
+    def decode(self, values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        """Map values on the unit scale to physical ones, in any other `dtype`."""
+        values = values.to(dtype or values.dtype, copy=True)
         centre, deviation, *_ = self._like(values)
-        return torch.addcmul(centre, values, deviation)
+        return values.mul_(deviation).add_(centre)
 
     def scale(self, values: Tensor) -> Tensor:
         """Divide by each channel's deviation, with no shift."""

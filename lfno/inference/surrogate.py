@@ -18,7 +18,7 @@ from lfno.inference.long_records import in_windows
 from lfno.inference.normaliser import Normaliser
 from lfno.inference.stream import Stream
 
-_BLOCK = 2**18  # Grid points that `predict` hands the operator at a time.
+_BLOCK = 2**18  # Grid points that `predict` hands an operator at a time, unless it asks for more.
 
 
 class Surrogate(nn.Module):
@@ -101,7 +101,7 @@ class Surrogate(nn.Module):
     def decode(self, response: Tensor, given: dict[str, Tensor]) -> Tensor:
         """Return the operator's output in physical units, and in the precision of the inputs."""
         dtype = torch.promote_types(next(iter(given.values())).dtype, torch.float32)
-        return self.units["response"].decode(response.to(dtype))
+        return self.units["response"].decode(response, dtype)
 
     @overload
     def predict(
@@ -138,7 +138,8 @@ class Surrogate(nn.Module):
         """
         given = self.as_tensors(forcing, initial, parameters)
         grid, spacing = self.grid_for(given, steps, spacing)
-        count, batch = max(1, _BLOCK // math.prod(grid)), len(next(iter(given.values())))
+        points = getattr(self.operator, "points_at_a_time", _BLOCK)
+        count, batch = max(1, points // math.prod(grid)), len(next(iter(given.values())))
         if (size := batch * self.spec.channels("response") * math.prod(grid)) > MAX_VALUES:
             raise InputError(f"This response has {size:,} values, and the limit is {MAX_VALUES:,}.")
         inputs = given | (

@@ -41,6 +41,7 @@ class ConstructedPicard(nn.Module):
     """
 
     any_duration = True
+    points_at_a_time = 2**22  # It works on one window of a few modes, whatever the grid.
     rates: nn.Parameter
     transforms: Tensor
 

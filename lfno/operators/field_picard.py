@@ -51,6 +51,7 @@ class FieldPicard(nn.Module):
     """
 
     any_duration = True
+    points_at_a_time = 2**22  # It works on one window of a few modes, whatever the grid.
     profile: Tensor
     known: Tensor
 

@@ -60,6 +60,8 @@ class GatedLFNO(nn.Module):
             raise InputError(f"`compand` must be positive, got {compand}.")
         self.compand = compand
         self.lift = Pointwise(in_channels * (2 if compand else 1) + len(space_modes), width)
+        if compand:  # Switched off at first, since a linear system has no use for it.
+            nn.init.zeros_(self.lift.weight[:, in_channels : 2 * in_channels])
         self.in_time = ChannelFilters(
             layers, width, poles, harmonics, duration=self.duration, band=band
         )
