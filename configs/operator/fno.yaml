@@ -9,6 +9,8 @@ when:
   tuned fields:
     operator:
       init_args: {modes: [8, 12]}
+    model:
+      init_args: {precondition: true}
   paper fields:
     operator:
       init_args: {width: 16, modes: 4}

@@ -9,6 +9,7 @@ import datamodules as dm
 import lfno
 from lfno.data import DataSpec, Trajectories
 from lfno.inference.equation import learned_terms
+from lfno.parabolic import Laplacian
 from lfno.training import Blueprint
 from lfno.training.fields.search import FieldSearch
 from lfno.training.metrics import relative_errors
@@ -67,7 +68,7 @@ def test_it_learns_a_beam_from_its_displacement_and_velocity():
 
 
 def test_it_learns_robin_ends_on_a_noisy_record():
-    linear = lfno.parabolic.Laplacian(diffusion=0.05, boundary="robin", robin=3.0)
+    linear = Laplacian(diffusion=0.05, boundary="robin", robin=3.0)
     x, rng = np.linspace(0, 1, 33), np.random.default_rng(0)
     start = rng.normal(size=(10, 3)) @ np.cos(np.outer([0, 2, 5], x))
     fields = np.stack([linear.semigroup(start, 0.1 + 0.05 * k) for k in range(20)], axis=1)

@@ -15,7 +15,7 @@ from torch.autograd.function import once_differentiable
 
 from lfno.core.cpu.lanes import LANES, load, splat, store
 from lfno.core.cpu.tiles import accumulate, product, share, tile
-from lfno.core.dispatch import as_array, kernel, share_threads
+from lfno.core.dispatch import as_array, fresh, kernel, share_threads
 
 _Array = np.ndarray
 _Arrays = tuple[np.ndarray, ...]
@@ -40,7 +40,7 @@ class Recurrence(torch.autograd.Function):
     ) -> Tensor:
         tensors = signal.contiguous(), poles, gain, analysis, synthesis
         ctx.save_for_backward(*tensors)
-        result = torch.empty_like(tensors[0])
+        result = fresh(*signal.shape)
         together = side_by_side(signal.shape[1])
         _forward(share_threads(), together, tuple(map(as_array, tensors)), result.numpy())
         return result
@@ -49,7 +49,7 @@ class Recurrence(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         arrays, threads = tuple(map(as_array, ctx.saved_tensors)), share_threads()
-        for_signal = torch.empty(gradient.shape, dtype=gradient.dtype)
+        for_signal = fresh(*gradient.shape)
         sums = [np.zeros((threads, *array.shape), np.float32) for array in arrays[1:3]]
         results = as_array(gradient), for_signal.numpy(), *sums
         _backward(threads, side_by_side(gradient.shape[1]), arrays, results)
