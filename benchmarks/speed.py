@@ -17,12 +17,12 @@ SECTIONS = {
     "paper": operators.paper,
     "fno": operators.fno,
     "sizes": operators.sizes,
-    "scaling": scaling.scaling,
     "solvers": solvers.solvers,
     "generation": solvers.generation,
     "reading": program.reading,
     "startup": program.startup,
     "fit": program.fit,
+    "scaling": scaling.scaling,  # Last, since it changes how the process allocates.
 }
 
 

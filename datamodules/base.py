@@ -10,7 +10,7 @@ from lightning.pytorch import LightningDataModule
 
 from datamodules.loader import Loader
 from lfno.core.grid import check_at_least
-from lfno.data import DataSpec, Samples
+from lfno.data import DataSpec, Samples, Trajectories
 from lfno.errors import InputError
 
 
@@ -42,6 +42,9 @@ class TrajectoryData(LightningDataModule, ABC):
         seed: Seeds the split and any simulation, apart from `--seed_everything`.
         resident: Keep the training split on the trainer's device, and cut the batches there.
     """
+
+    narrow = False
+    """Whether training batches may be in float32. A model sets this."""
 
     def __init__(
         self,
@@ -124,6 +127,8 @@ class TrajectoryData(LightningDataModule, ABC):
 
     def train_dataloader(self) -> Loader:
         train = self.splits.train
+        if self.narrow and isinstance(train, Trajectories):
+            train = train.map(lambda x: x.float() if x.is_floating_point() else x)
         if self.resident and self.trainer:
             train = train[:].to(self.trainer.strategy.root_device)
         return self._loader(train, self.batch_size, torch.initial_seed(), self.batches_per_epoch)

@@ -25,6 +25,12 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    """Write a whole file."""
+    with atomic_write(path) as file:
+        file.write(content)
+
+
 def inert(cell: Any) -> Any:
     """Keep a spreadsheet from running a cell as a formula."""
     risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
@@ -35,5 +41,4 @@ def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
     """Write a table for a spreadsheet."""
     text = io.StringIO()
     csv.writer(text).writerows(map(inert, row) for row in rows)
-    with atomic_write(path) as file:
-        file.write(text.getvalue().encode())
+    write_bytes(path, text.getvalue().encode())

@@ -91,7 +91,9 @@ class BareLoop(Callback):
 
     def on_train_start(self, trainer: object, pl_module: AdamModule) -> None:
         splits, device = pl_module.data.splits, pl_module.device
-        self.train, self.validation = (x[:].to(device) for x in (splits.train, splits.validation))
+        self.train, self.validation = (
+            x[:].to(device, dtype=torch.float32) for x in (splits.train, splits.validation)
+        )
         self.model = pl_module.blueprint.build(pl_module.data.spec).to(device)
         self.optimiser = torch.optim.Adam(self.model.parameters(), 1e-3, fused=True)
         self.spacing, self.size, self.last = splits.spacing, pl_module.data.batch_size, None
@@ -110,5 +112,5 @@ class BareLoop(Callback):
         self.last = start, time.perf_counter()
 
     def error(self, forcing: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
-        misfit = self.model(forcing.float(), self.spacing) - truth.float()
-        return (misfit.flatten(1).norm(dim=1) / truth.float().flatten(1).norm(dim=1)).mean()
+        misfit = self.model(forcing, self.spacing) - truth
+        return (misfit.flatten(1).norm(dim=1) / truth.flatten(1).norm(dim=1)).mean()

@@ -15,6 +15,8 @@ from lfno.core.exponentials import matrix_phi_functions, matrix_powers
 from lfno.core.green import GreenFunction, quadrature_taps
 from lfno.core.state_space import StateSpace, etd_tableau
 
+_BLOCK = 2**13  # Steps differentiated at a time, so that the temporaries stay in cache.
+
 
 def iterate(
     model: StateSpace, start: Tensor, inputs: Tensor, step: float, iterations: int
@@ -78,7 +80,7 @@ def run_kernel(
 
 
 class _March(torch.autograd.Function):
-    """Only the adjoint's recurrence is serial. Given it, torch differentiates all steps at once."""
+    """Only the adjoint's recurrence is serial. Given it, torch takes many steps at once."""
 
     @staticmethod
     def forward(
@@ -91,22 +93,22 @@ class _March(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        states, *inputs = (tensor.detach() for tensor in ctx.saved_tensors)
-        drive, tableau, *weights = inputs
+        states, drive, tableau, *weights = (tensor.detach() for tensor in ctx.saved_tensors)
         model, adjoint = StateSpace(*weights), gradient.clone(memory_format=torch.contiguous_format)
         share_threads()
         marching.march_adjoint(
             kernel_model(model, tableau), as_array(drive), as_array(states), adjoint.numpy()
         )
-        leaves = [
-            tensor.requires_grad_() for tensor in (drive, tableau, model.dynamics, model.hidden)
-        ]
-        with torch.enable_grad():
-            advanced = model.advance(tableau, states[:, :-1], drive[:, :-1])
-        return (
-            adjoint[:, 0],
-            *torch.autograd.grad(advanced, leaves, adjoint[:, 1:]),
-            None,
-            None,
-            None,
-        )
+        leaves = [x.requires_grad_() for x in (tableau, model.dynamics, model.hidden)]
+        totals, for_drive = list(map(torch.zeros_like, leaves)), torch.zeros_like(drive)
+        steps, count = states.shape[1] - 1, max(1, _BLOCK // max(len(states), 1))
+        for first in range(0, steps, count):
+            times = slice(first, min(first + count, steps))
+            with torch.enable_grad():
+                inputs = drive[:, times].requires_grad_()
+                advanced = model.advance(tableau, states[:, times], inputs)
+            for_drive[:, times], *parts = torch.autograd.grad(
+                advanced, [inputs, *leaves], adjoint[:, 1:][:, times]
+            )
+            totals = list(map(torch.add, totals, parts))
+        return adjoint[:, 0], for_drive, *totals, None, None, None

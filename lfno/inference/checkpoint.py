@@ -18,7 +18,7 @@ from torch import nn
 import lfno
 from lfno.data import DataSpec
 from lfno.errors import InputError
-from lfno.files import atomic_write
+from lfno.files import write_bytes
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 
@@ -51,10 +51,13 @@ def save(surrogate: Surrogate, path: str | PathLike[str]) -> None:
 
 def write(checkpoint: dict[str, Any], path: str | PathLike[str]) -> None:
     """Write a checkpoint. A kill or a full disk leaves the previous one whole."""
-    buffer = io.BytesIO()  # torch would report a full disk as an obscure RuntimeError.
-    torch.save(checkpoint, buffer)
-    with atomic_write(Path(path)) as file:
-        file.write(buffer.getbuffer())
+    write_bytes(Path(path), serialise(checkpoint))
+
+
+def serialise(checkpoint: dict[str, Any]) -> memoryview:
+    """Return a checkpoint's bytes. Writing them itself, torch would hide why a write failed."""
+    torch.save(checkpoint, buffer := io.BytesIO())
+    return buffer.getbuffer()
 
 
 def read(path: str | PathLike[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,37 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from lfno.files import write_bytes
 from lfno.inference import checkpoint as checkpoint_format
+
+_WRITER = ThreadPoolExecutor(1)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """A kill or a full disk leaves the previous checkpoint whole."""
+    """Training goes on while a file is written. A kill or a full disk leaves the last one whole.
+
+    A write starts only once the one before has succeeded, so `last.ckpt` never gets ahead of
+    `best.ckpt`.
+    """
+
+    _writing: Future[None] | None = None
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | PathLike[str], storage_options: Any = None
     ) -> None:
-        checkpoint_format.write(checkpoint, path)
+        content = checkpoint_format.serialise(checkpoint)
+        self.teardown()
+        self._writing = _WRITER.submit(write_bytes, Path(path), content)
+
+    def remove_checkpoint(self, path: str | PathLike[str]) -> None:
+        self.teardown()
+        super().remove_checkpoint(Path(path))
+
+    def teardown(self) -> None:
+        """Wait for the write under way, and raise its error if it has one."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
 
 class BestAndLast(Checkpoint):

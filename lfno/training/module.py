@@ -55,6 +55,17 @@ class OperatorModule(LightningModule):
         if not hasattr(self, "surrogate"):
             self.surrogate = self.build(self.data.spec)
 
+    def on_fit_start(self) -> None:
+        self.data.narrow = self.trains_in_float32()
+
+    def trains_in_float32(self) -> bool:
+        """Whether the weights are in float32, and the data loses nothing to it."""
+        return next(self.parameters()).dtype == torch.float32 and all(
+            abs(centre) < 10 * deviation and 1e-15 < deviation < 1e15
+            for each in self.surrogate.spec.statistics.values()
+            for centre, deviation in zip(each.centre, each.deviation, strict=True)
+        )
+
     def build(self, spec: DataSpec) -> Surrogate:
         """Construct the untrained surrogate."""
         return Surrogate(self.blueprint, spec)

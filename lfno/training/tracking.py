@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,13 @@ PICTURES = "prediction", "curve"
 class EpochLogger(WandbLogger):
     """Keeps all that an epoch logs in one row, so that any metric plots against any other."""
 
+    @cached_property
+    def _first_step(self) -> int:
+        return int(self.experiment.step)  # A round trip to W&B's process, so only once.
+
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if (step or 0) >= self.experiment.step:  # A resumed fit repeats its last few epochs.
+        if (step or 0) >= self._first_step:  # A resumed fit repeats its last few epochs.
             self.experiment.log({**metrics, "trainer/global_step": step}, step=step)
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lfno.core.cpu.lanes import LANES, load, splat, store
-from lfno.core.cpu.tiles import accumulate, product, share, tile
+from lfno.core.cpu.tiles import POINTS, accumulate, product, share, tile
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
 
 _Array = np.ndarray
@@ -199,24 +199,24 @@ def _jobs(signal: _Array, together: int, thread: int, threads: int) -> list[tupl
 
 @kernel()
 def _gather(out: _Array, signal: _Array, first: int, series: int, together: int) -> None:
-    for lane in range(LANES):
-        sample, channel, point = _source(signal, first, series, together, lane)
-        if sample < 0:
-            out[:, lane] = 0
-            continue
-        values, column = signal[sample, channel, :, point], out[1:, lane]
-        for n in range(len(values)):
-            column[n] = values[n]
+    for start in range(0, signal.shape[2], POINTS):
+        for lane in range(LANES):
+            sample, channel, point = _source(signal, first, series, together, lane)
+            values = signal[sample, channel, start : start + POINTS, point]
+            column = out[1 + start :, lane]
+            for n in range(len(values)):
+                column[n] = values[n] if sample >= 0 else 0
     store(out, 0, 0, 2 * load(out, 1, 0) - load(out, 2, 0))
 
 
 @kernel()
 def _scatter(values: _Array, signal: _Array, first: int, series: int, together: int) -> None:
-    for lane in range(LANES):
-        sample, channel, point = _source(signal, first, series, together, lane)
-        if sample >= 0:
-            target, column = signal[sample, channel, :, point], values[1:, lane]
-            for n in range(len(target)):
+    for start in range(0, signal.shape[2], POINTS):
+        for lane in range(LANES):
+            sample, channel, point = _source(signal, first, series, together, lane)
+            target = signal[sample, channel, start : start + POINTS, point]
+            column = values[1 + start :, lane]
+            for n in range(len(target) if sample >= 0 else 0):
                 target[n] = column[n]
 
 
@@ -225,4 +225,5 @@ def _source(signal: _Array, first: int, series: int, together: int, lane: int) -
     """Return a lane's sample, channel and point. A spare lane's sample is -1."""
     sample, point = divmod(series + lane // together, signal.shape[3])
     channel = first + lane % together
-    return sample if sample < len(signal) and channel < signal.shape[1] else -1, channel, point
+    used = sample < len(signal) and channel < signal.shape[1]
+    return (sample, channel, point) if used else (-1, 0, 0)

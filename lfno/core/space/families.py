@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 import numpy as np
+import scipy.sparse
 import scipy.special
 import torch
 from torch import Tensor
@@ -40,9 +41,11 @@ def on_grid(
     x = np.linspace(0, 1, points, endpoint=closed)
     cells = 2 ** math.ceil(math.log2(16 * max(points, count)))
     fine = (np.arange(cells) + 0.5) / cells
-    period = 1.0 if boundary == "periodic" else None
-    hats = np.array([np.interp(fine, x, values, period=period) for values in np.eye(points)])
-    analysis = hats @ functions(family, count, fine, boundary).T / cells
+    place = fine * points if boundary == "periodic" else np.interp(fine, x, np.arange(points))
+    left, share = np.divmod(place, 1)
+    ends = np.r_[left, (left + 1) % points].astype(int), np.tile(np.arange(cells), 2)
+    hats = scipy.sparse.coo_array((np.r_[1 - share, share], ends), shape=(points, cells))
+    analysis = hats.tocsr() @ functions(family, count, fine, boundary).T / cells
     return torch.tensor(analysis), torch.tensor(functions(family, count, x, boundary))
 
 
