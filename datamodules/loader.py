@@ -50,8 +50,13 @@ class Loader:
             batch = order[start : start + size]
             shard = batch[self.rank :: self.ranks]
             # A rank left with nothing still takes part, on a sample that weighs nothing.
-            samples = self.data[shard if len(shard) else batch[:1]]
+            samples = self._take(shard if len(shard) else batch[:1])
             yield replace(samples, share=len(shard) * self.ranks / len(batch))
+
+    def _take(self, samples: torch.Tensor) -> Trajectories:
+        if isinstance(self.data, Trajectories):  # Several times faster than indexing.
+            return self.data.map(lambda tensor: tensor.index_select(0, samples))
+        return self.data[samples]
 
     def _order(self, count: int) -> np.ndarray:
         if self.seed is None:

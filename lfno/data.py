@@ -64,8 +64,6 @@ class Trajectories(Samples):
         return len(self.response)
 
     def __getitem__(self, samples: Any) -> "Trajectories":
-        if isinstance(samples, Tensor) and samples.ndim == 1 and samples.dtype == torch.int64:
-            return self.map(lambda tensor: tensor.index_select(0, samples))  # Several times faster.
         return self.map(lambda tensor: tensor[samples])
 
     def tensors(self, roles: tuple[str, ...] = (*ROLES, "mask")) -> dict[str, Tensor]:

@@ -130,7 +130,7 @@ def _compare(
     if signal.is_cpu:
         floor = count_operations(job(copy.deepcopy(ours), signal)) / _peak_rate()
     else:
-        ours = _compiled(ours.to(device), device)
+        ours, name = _compiled(ours.to(device), device), f"{name} in a CUDA graph"
     others = {label: job(module.to(device), signal) for label, module in baselines.items()}
     compare(_label(name, use, signal), job(ours, signal), others, floor)
 

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 from timing import Job, compare, medians
 
 from datamodules import FileData
@@ -79,7 +79,7 @@ def fit(device: torch.device) -> None:
         print(
             f"{operator:52}{1e3 * ours.mean():.0f} ms an epoch | bare {1e3 * bare.mean():.0f} ms, "
             f"{ours.mean() / bare.mean() - 1:+.0%} | "
-            f"{whole - np.sum(BareLoop.epochs):.1f} s outside the epochs"
+            f"{whole - np.sum([*BareLoop.epochs, BareLoop.epochs[-1]]):.1f} s before and after"
         )
 
 
@@ -89,7 +89,7 @@ class BareLoop(Callback):
     epochs: list[tuple[float, float]]
     """The seconds of each epoch of the last fit, and of the bare one before it."""
 
-    def on_train_start(self, trainer: object, pl_module: AdamModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: AdamModule) -> None:
         splits, device = pl_module.data.splits, pl_module.device
         self.train, self.validation = (
             x[:].to(device, dtype=torch.float32) for x in (splits.train, splits.validation)
@@ -99,13 +99,15 @@ class BareLoop(Callback):
         self.spacing, self.size, self.last = splits.spacing, pl_module.data.batch_size, None
         BareLoop.epochs = []
 
-    def on_train_epoch_start(self, trainer: object, pl_module: AdamModule) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: AdamModule) -> None:
+        trainer.strategy.checkpoint_io.teardown()  # A write under way counts against the fit.
         start = time.perf_counter()
         if self.last:
             self.epochs.append((start - self.last[1], self.last[1] - self.last[0]))
         for samples in torch.randperm(len(self.train)).split(self.size):
             self.optimiser.zero_grad()
-            self.error(self.train.forcing[samples], self.train.response[samples]).backward()
+            pair = self.train.forcing, self.train.response
+            self.error(*(x.index_select(0, samples.to(x.device)) for x in pair)).backward()
             self.optimiser.step()
         with torch.no_grad():
             self.error(self.validation.forcing, self.validation.response).item()

@@ -15,7 +15,6 @@ from lfno.training.allocator import keep_freed_memory
 
 def scaling(device: torch.device) -> None:
     """The factors on time and memory for ten times the length, and ten times the samples."""
-    keep_freed_memory()  # As `lfno fit` does.
 
     def step(build: Callable[[], nn.Module], *space: int) -> Callable[[int, int], Job]:
         def job(samples: int, length: int) -> Job:
@@ -24,13 +23,14 @@ def scaling(device: torch.device) -> None:
 
         return job
 
+    _row("Duffing data", partial(_simulation, Duffing(), Multisine()), 100, 2048)
+    _row("Heat data", partial(_simulation, Heat(), SineSource()), 100, 50)
+    keep_freed_memory()  # As `lfno fit` does.
     for kind in (lfno.FNO, lfno.LNO, lfno.LFNO, lfno.GatedLFNO):
         _row(kind.__name__, step(partial(kind, 1, 1)), 32, 4096)
     _row("Picard", step(partial(lfno.Picard, 1, 1)), 8, 4096)
     _row("BasisOperator", step(partial(lfno.BasisOperator, 1, 1, modes=16)), 32, 4096)
     _row("FieldPicard", step(partial(lfno.FieldPicard, 1, 1), 25), 32, 20)
-    _row("Duffing data", partial(_simulation, Duffing(), Multisine()), 100, 2048)
-    _row("Heat data", partial(_simulation, Heat(), SineSource()), 100, 50)
 
 
 def _simulation(equation: Duffing | Heat, forcing: object, samples: int, length: int) -> Job:

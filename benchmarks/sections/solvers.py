@@ -59,6 +59,7 @@ def solvers(device: torch.device) -> None:
         surrogate = fitted("allen_cahn_2d", "picard", options).to(device)
         ours = partial(surrogate.predict, initial=initial.astype(np.float32))
         error = _relative(ours()[:, 0], truth)
+        assert error <= 1e-3
         compare(f"2-D Allen-Cahn, 16 samples, error {error:.1e}", ours, baselines)
 
 

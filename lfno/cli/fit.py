@@ -137,7 +137,7 @@ def _equipped(
     if options["enable_progress_bar"] is not False and not own_bar:
         callbacks.append(FitProgress())
     if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
-        plugins = [*plugins, AtomicCheckpointIO()]
+        plugins = [*plugins, AtomicCheckpointIO(run.best, run.last)]
     logger = options["logger"]
     if logger in (None, True):
         logger = tracking.wandb_logger(run.folder, config["labels"], dict(flatten(config)))

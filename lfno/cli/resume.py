@@ -116,6 +116,9 @@ def _check_training(experiment: Experiment, stored: dict[str, Any], path: Path) 
         raise InputError(
             f"{path} was trained by {before}, which cannot become {kind}. Choose its `--operator`."
         )
+    states = (x for each in stored.get("optimizer_states", ()) for x in each["state"].values())
+    if not model.get("init_args", {}).get("precondition") and any("bases" in x for x in states):
+        raise InputError(f"The optimiser in {path} is preconditioned, and cannot stop being so.")
     earlier = (
         experiment.stored.read_config()["model"].get("init_args", {}) if experiment.stored else {}
     )

@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from lfno.core.cpu.activations import ACTIVATIONS
 from lfno.core.cpu.projection import Merge, Split, in_tiles
 from lfno.core.dispatch import tuned_float32
-from lfno.core.pointwise import Activation, Pointwise, activation_function
+from lfno.core.pointwise import Activation, Pointwise, activation_code, activation_function
 
 Mix = Callable[[Tensor], Tensor]
 
@@ -36,7 +35,7 @@ class Basis:
         activation: Activation | None = None,
     ) -> Tensor:
         """Return synthesise(mix(analyse(a))) + local(a), for a = activation(signal)."""
-        if not self._tuned(signal):
+        if not self._tuned(signal) or (local and not local.fuses_with(signal)):
             signal = activation_function(activation)(signal)
             response = self.synthesise(mix(self.analyse(signal)), signal.shape[-1])
             return response if local is None else response + local(signal)
@@ -45,7 +44,7 @@ class Basis:
         bias = local.bias if local else signal.new_empty(0)
         signal = signal.reshape(batch, channels, count := int(np.prod(rows)), points)
         coefficients, onto = Split.apply(
-            ACTIVATIONS.index(activation), analysis, signal, weight, bias
+            activation_code(activation), analysis, signal, weight, bias
         )
         mixed = mix(coefficients.view(batch, channels, *rows, coefficients.shape[3]))
         response = Merge.apply(
@@ -54,7 +53,7 @@ class Basis:
         return response.view(*mixed.shape[:-1], points)
 
     def _tuned(self, signal: Tensor) -> bool:
-        return tuned_float32(signal)
+        return tuned_float32(signal) and not signal.is_complex()
 
     @cached_property
     def _tiled(self) -> tuple[tuple[np.ndarray, ...], ...]:

@@ -82,10 +82,10 @@ def full_precision(signal: Tensor) -> Iterator[Tensor]:
         yield signal.float() if signal.element_size() < 4 else signal
 
 
-def constant(build: Callable[P, T]) -> Callable[P, T]:
+def constant(build: Callable[P, T], keep: int = 32) -> Callable[P, T]:
     """Cache tensors that depend on the grid alone, in a form that autograd accepts."""
 
-    @lru_cache(maxsize=32)
+    @lru_cache(maxsize=keep)
     def cached(*args: Any, **kwargs: Any) -> T:
         with torch.inference_mode(False):
             return build(*args, **kwargs)
@@ -100,7 +100,9 @@ def constant(build: Callable[P, T]) -> Callable[P, T]:
 
 def remembered(module: nn.Module, build: Callable[..., T], *arguments: Any) -> T:
     """Return build(*arguments), which predictions share until the module's weights change."""
-    if torch.is_grad_enabled() or not tuned_float32(*(weights := list(module.parameters()))):
+    if torch.is_grad_enabled() or not tuned_float32(
+        *(weights := [*module.parameters(), *module.buffers()])
+    ):
         return build(*arguments)
     key = build.__name__, arguments, [as_array(weight).tobytes() for weight in weights]
     known, result = _remembered.get(module, (None, None))

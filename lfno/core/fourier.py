@@ -7,6 +7,7 @@ sums, so they do not depend on the resolution.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from lfno.core.dispatch import constant
 from lfno.core.pointwise import Activation, Pointwise
 
 _FEW_MODES = 128  # Up to here a truncated DFT by matrix product beats the FFT.
+_LARGEST = 2**21  # Points times modes in such a matrix.
 
 
 def mode_shape(modes: Sequence[int]) -> tuple[int, ...]:
@@ -101,10 +103,10 @@ def _waves(size: int, count: int, dtype: torch.dtype, device: torch.device) -> t
     return analysis.T.to(dtype).to(device), synthesis.to(dtype).to(device)
 
 
-@constant
+@partial(constant, keep=4)
 def _real_dft(size: int, count: int, dtype: torch.dtype, device: torch.device) -> Basis:
     """Return the basis whose coefficients are the modes' real and imaginary parts in turn."""
-    if count > _FEW_MODES:
+    if count > _FEW_MODES or size * count > _LARGEST:
         return _ByFFT(count)
     wavenumbers = torch.arange(count)
     waves = _exponentials(size, wavenumbers)

@@ -30,6 +30,12 @@ def activation_function(name: Activation | None) -> Callable[[Tensor], Tensor]:
     return _ACTIVATIONS[name]
 
 
+def activation_code(name: Activation | None) -> int:
+    """Return the number by which the CPU kernels know an activation."""
+    activation_function(name)
+    return ACTIVATIONS.index(name)
+
+
 def _gated(hidden: Tensor) -> Tensor:
     gate, value = hidden.chunk(2, dim=1)
     return gate * torch.tanh(value)
@@ -37,6 +43,11 @@ def _gated(hidden: Tensor) -> Tensor:
 
 class Pointwise(nn.Linear):
     """W x + b at every point of (batch, channel, *grid)."""
+
+    def fuses_with(self, signal: Tensor) -> bool:
+        """Whether a CPU kernel, which checks nothing, may apply this map to a signal."""
+        fits = self.bias is not None and self.in_features == signal.shape[1]
+        return fits and signal.dtype == self.weight.dtype == torch.float32 and tuned_float32(signal)
 
     def forward(self, signal: Tensor) -> Tensor:
         weight = self.weight.expand(len(signal), -1, -1)
@@ -70,7 +81,7 @@ class PointwiseNetwork(nn.Module):
 
     def forward(self, signal: Tensor) -> Tensor:
         first, second = self.first, self.second
-        if not tuned_float32(signal, first.weight):
+        if not first.fuses_with(signal):
             response = second(self.activate(first(signal)))
             return signal + response if self.residual else response
         weights = first.weight, first.bias, second.weight, second.bias

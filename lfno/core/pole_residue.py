@@ -6,12 +6,11 @@ from functools import partial
 from torch import Tensor, nn
 
 from lfno.core.convolution import Convolution
-from lfno.core.cpu.activations import ACTIVATIONS
 from lfno.core.cpu.transient import Decays, Transient
 from lfno.core.dispatch import full_precision, remembered, tuned_float32
 from lfno.core.fourier import mode_shape, through_modes
 from lfno.core.grid import Counts, Spacing, check_signal, per_axis, time_step
-from lfno.core.pointwise import Activation, Pointwise, activation_function
+from lfno.core.pointwise import Activation, Pointwise, activation_code, activation_function
 from lfno.core.poles import Part, PoleBank
 
 
@@ -61,11 +60,12 @@ class PoleResidue(nn.Module):
         check_signal(signal, self.in_channels, 1 + len(self.space_modes))
         grid, local = (signal.shape[2], time_step(signal, spacing, self.duration)), self.local
         with full_precision(signal) as signal:
-            if part == "transient" and signal.ndim == 3 and tuned_float32(signal, self.bank.pole):
+            series = signal.ndim == 3 and not signal.is_complex()
+            if part == "transient" and series and tuned_float32(signal, *self.parameters()):
                 decays = remembered(self.bank, self._decays, *grid)
                 zeros = signal.new_zeros(decays.z.shape[1], 1 + self.in_channels)
                 affine = (local.weight, local.bias) if local else (zeros[:, 1:], zeros[:, 0])
-                return Transient.apply(ACTIVATIONS.index(activation), signal, *affine, *decays)
+                return Transient.apply(activation_code(activation), signal, *affine, *decays)
             convolve = remembered(self, self._convolution, *grid, part)
             if self.space_modes:
                 by_mode = partial(_by_mode, convolve)

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_position
-from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork
+from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
 from lfno.core.spectral import SpectralConv
 from lfno.errors import InputError
 
@@ -43,6 +43,7 @@ class FNO(nn.Module):
             raise InputError(f"`padding` cannot be negative, got {padding}.")
         modes = per_axis(modes, extent)
         self.in_channels, self.axes, self.padding = in_channels, len(modes), padding
+        activation_function(activation)  # Refuses an unknown name.
         self.activation = activation
         self.lift = Pointwise(in_channels + self.axes, width)
         self.spectral = nn.ModuleList(SpectralConv(width, width, modes) for _ in range(layers))

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_position
-from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork
+from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
 from lfno.core.pole_residue import PoleResidue
 from lfno.core.poles import Part, PoleBank
 
@@ -40,6 +40,7 @@ class LNO(nn.Module):
         check_at_least(1, width=width, layers=layers, hidden=hidden)
         modes = per_axis(modes, extent)
         self.in_channels, self.axes = in_channels, len(modes)
+        activation_function(activation)  # Refuses an unknown name.
         self.activation = activation
         self.lift = Pointwise(in_channels + self.axes - 1, width)
         self.layers = nn.ModuleList(

@@ -14,28 +14,28 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lfno.files import write_bytes
 from lfno.inference import checkpoint as checkpoint_format
 
-_WRITER = ThreadPoolExecutor(1)
-
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Training goes on while a file is written. A kill or a full disk leaves the last one whole.
+    """A kill or a full disk leaves the previous checkpoint whole.
 
-    A write starts only once the one before has succeeded, so `last.ckpt` never gets ahead of
-    `best.ckpt`.
+    Training goes on while one of the `frequent` files is written. A write starts only once the one
+    before has succeeded, so `last.ckpt` never gets ahead of `best.ckpt`.
     """
 
-    _writing: Future[None] | None = None
+    def __init__(self, *frequent: Path) -> None:
+        super().__init__()
+        self.frequent = frequent
+        self._writing: Future[None] | None = None
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | PathLike[str], storage_options: Any = None
     ) -> None:
-        content = checkpoint_format.serialise(checkpoint)
+        content, writer = checkpoint_format.serialise(checkpoint), ThreadPoolExecutor(1)
         self.teardown()
-        self._writing = _WRITER.submit(write_bytes, Path(path), content)
-
-    def remove_checkpoint(self, path: str | PathLike[str]) -> None:
-        self.teardown()
-        super().remove_checkpoint(Path(path))
+        self._writing = writer.submit(write_bytes, Path(path), content)
+        writer.shutdown(wait=False)
+        if Path(path) not in self.frequent:
+            self.teardown()
 
     def teardown(self) -> None:
         """Wait for the write under way, and raise its error if it has one."""

@@ -21,6 +21,9 @@ class Soap(torch.optim.Adam):
         super().__init__(*arguments, **options)
         self.matrices = [x for x in matrices if max(x.shape[-2:]) <= _WIDEST]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"matrices": self.matrices}
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         with torch.no_grad():

@@ -108,3 +108,12 @@ def test_a_prediction_follows_every_change_of_the_weights_or_the_grid(kind):
                 predicted = operator(signal, (step,))
             torch.testing.assert_close(predicted, operator(signal, (step,)))
         weight.data += 0.1  # No version counter sees this.
+
+
+def test_a_local_map_that_does_not_fit_never_reaches_a_kernel():
+    layer, signal = lfno.SpectralConv(2, 3), torch.randn(2, 2, 40)
+    for wrong in (Pointwise(2, 3).double(), Pointwise(5, 3), Pointwise(2, 4)):
+        with pytest.raises((RuntimeError, lfno.InputError)):
+            layer(signal, local=wrong)
+    local = Pointwise(2, 3, bias=False)
+    torch.testing.assert_close(layer(signal, local=local), layer(signal) + local(signal))

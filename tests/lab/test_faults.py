@@ -211,3 +211,12 @@ def test_a_stored_run_of_format_1_predicts_and_resumes(lfno_cli, tmp_path, name)
     assert_allclose(lfno.load(run / "last.ckpt").predict(forcing)[0, 0], expected, atol=1e-5)
     lfno_cli("fit --trainer.max_epochs 3 --ckpt_path", run / "last.ckpt")
     assert len((run / "curve.csv").read_text().split()) == 4
+
+
+def test_a_preconditioned_fit_resumes_only_as_one(lfno_cli, refusal, tmp_path):
+    small = "--task heat --data.samples 12 --data.steps 8 --data.batches_per_epoch 3"
+    lfno_cli("fit", small, "--trainer.max_epochs 1 --run_dir", tmp_path)
+    resume = "fit --trainer.max_epochs 2 --ckpt_path", tmp_path / "last.ckpt"
+    assert "preconditioned" in refusal(*resume, "--model.precondition false")
+    lfno_cli(*resume)
+    assert json.loads((tmp_path / "metrics.json").read_text())["train/steps"] == 6

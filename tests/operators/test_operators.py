@@ -73,3 +73,12 @@ def test_a_step_reads_nothing_back_from_its_device_and_compiles_whole(kind, grid
     # The meta device has no values, so any read of one fails.
     operator.to("meta")(signal.to("meta")).square().mean().backward()
     assert all(weight.grad.is_meta for weight in operator.parameters())
+
+
+@pytest.mark.parametrize("kind", [lfno.FNO, lfno.LNO, lfno.LFNO])
+@pytest.mark.parametrize("name", ["gated", "tanh"])
+def test_an_unknown_activation_is_refused(kind, name):
+    with pytest.raises(lfno.InputError, match="relu, sin, gelu"):
+        kind(1, 1, activation=name)
+    with pytest.raises(lfno.InputError, match="relu, sin, gelu"):
+        lfno.SpectralConv(1, 1)(torch.zeros(1, 1, 8), activation=name)

@@ -1,4 +1,4 @@
-"""`through_basis` in float32, as two passes over the signal, a few rows of the last axis at a time.
+"""`Basis.through` in float32, as two passes over the signal, a few rows of the last axis at a time.
 
 `Split` activates the signal, and gives its coefficients and its local map. `Merge` adds the
 synthesis to that map. Signals are (batch, channel, row, point).
@@ -29,6 +29,7 @@ from lfno.core.cpu.tiles import (
     write_row,
 )
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
+from lfno.errors import InputError
 
 _Arrays = tuple[np.ndarray, ...]
 
@@ -69,6 +70,10 @@ class Merge(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, onto: Tensor, coefficients: Tensor, synthesis: _Arrays) -> Tensor:
         ctx.synthesis, ctx.added = synthesis, onto.shape[1] > 0
+        if onto.shape[1] not in (0, coefficients.shape[1]):
+            raise InputError(
+                f"The local map gives {onto.shape[1]} channels, and the modes {coefficients.shape[1]}."
+            )
         if ctx.added:
             ctx.mark_dirty(onto)
         else:
