@@ -72,7 +72,7 @@ class Merge(torch.autograd.Function):
         ctx.synthesis, ctx.added = synthesis, onto.shape[1] > 0
         if onto.shape[1] not in (0, coefficients.shape[1]):
             raise InputError(
-                f"The local map gives {onto.shape[1]} channels, and the modes {coefficients.shape[1]}."
+                f"The local map has {onto.shape[1]} outputs, not {coefficients.shape[1]}."
             )
         if ctx.added:
             ctx.mark_dirty(onto)
