@@ -38,7 +38,7 @@ def resolution(run: str) -> str:
     """Score at the training step, at half of it, and for an ODE at twice it."""
     _, experiment, surrogate = open_run("test", {}, [run])
     data, equation = experiment.datamodule, experiment.datamodule.equation
-    if data.space_axes:
+    if data.equation.space_shape:
         grids = [
             (replace(equation, points=2 * equation.points - 1), 2 * data.steps - 1, data.step / 2)
         ]
