@@ -11,7 +11,7 @@ import tempfile
 import warnings
 
 import torch
-from sections import operators, program, scaling, solvers
+from sections import operators, program, records, scaling, solvers
 
 SECTIONS = {
     "paper": operators.paper,
@@ -20,6 +20,7 @@ SECTIONS = {
     "solvers": solvers.solvers,
     "generation": solvers.generation,
     "reading": program.reading,
+    "records": records.records,
     "startup": program.startup,
     "fit": program.fit,
     "scaling": scaling.scaling,  # Last, since it changes how the process allocates.

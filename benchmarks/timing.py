@@ -1,6 +1,7 @@
 """Time and memory, measured side by side."""
 
 import ctypes
+import gc
 import re
 import statistics
 import time
@@ -40,6 +41,7 @@ def working_megabytes(job: Job) -> float:
         before = torch.cuda.memory_allocated()
         job()
         return (torch.cuda.max_memory_allocated() - before) / 1e6
+    gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     before = _peak_kibibytes()

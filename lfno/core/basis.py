@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lfno.core.cpu.projection import Merge, Split, in_tiles
@@ -11,6 +12,7 @@ from lfno.core.dispatch import tuned_float32
 from lfno.core.pointwise import Activation, Pointwise, activation_code, activation_function
 
 Mix = Callable[[Tensor], Tensor]
+_FEW_VALUES = 2**16  # In a smaller prediction, calling the kernels costs more than they save.
 
 
 class Basis:
@@ -53,7 +55,8 @@ class Basis:
         return response.view(*mixed.shape[:-1], points)
 
     def _tuned(self, signal: Tensor) -> bool:
-        return tuned_float32(signal) and not signal.is_complex()
+        worth_it = torch.is_grad_enabled() or signal.numel() > _FEW_VALUES
+        return worth_it and tuned_float32(signal) and not signal.is_complex()
 
     @cached_property
     def _tiled(self) -> tuple[tuple[np.ndarray, ...], ...]:
