@@ -29,13 +29,13 @@ def records(_: torch.device) -> None:
         fitted("file", "lfno", options, folder / "lfno")
         fitted("file", "picard", options | {"model.search_budget": 2}, folder / "picard")
         for steps in (10**6, 10**7):
-            np.save(folder / "new.npy", force[:steps])
+            np.save(folder / "force.npy", force[:steps])
             table = pd.DataFrame({"force": force[:steps]})
-            table.to_csv(folder / "new.csv", index=False, float_format="%.6f")
+            table.to_csv(folder / "force.csv", index=False, float_format="%.6f")
             for operator, kind in (("picard", "npy"), ("picard", "csv"), ("lfno", "npy")):
                 label = f"{operator}, {steps:,} steps, .{kind}"
                 print(
-                    f"{label:52}", _predict(folder / operator, folder / f"new.{kind}"), flush=True
+                    f"{label:52}", _predict(folder / operator, folder / f"force.{kind}"), flush=True
                 )
 
 

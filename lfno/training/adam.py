@@ -1,5 +1,6 @@
 """Gradient descent on the relative error."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +19,7 @@ from lfno.inference.surrogate import Surrogate
 from lfno.training.metrics import loss_scale
 from lfno.training.module import OperatorModule
 from lfno.training.resolution import coarsest_stride
-from lfno.training.schedules import Cosine, Schedule, budget_used
+from lfno.training.schedules import Cosine, Schedule, budget_used, seconds_left
 from lfno.training.soap import Soap
 
 _MODES = "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
@@ -79,6 +80,14 @@ class AdamModule(OperatorModule):
             "weight_decay": weight_decay,
             "decoupled_weight_decay": decoupled_weight_decay,
         }
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        if self.device.type == "cpu" and seconds_left(self.trainer) < math.inf:
+            # Kernels compile on first use, which must not use up `max_time`.
+            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+                splits, twin = self.data.splits, copy.deepcopy(self.surrogate)
+                twin.respond(splits.train[:2], splits.spacing).sum().backward()
 
     def configure_optimizers(self) -> Optimizer:
         named = dict(self.surrogate.named_parameters())

@@ -71,16 +71,20 @@ class PicardModule(OperatorModule):
         found, started = [], time.monotonic()
         if self.trainer.is_global_zero:
             splits = self.data.splits
-            search = self.search(
+            search = partial(
+                self.search,
                 self.blueprint,
                 spec,
                 splits.train.in_memory(),
                 splits.validation.in_memory(),
                 tolerance=self.tolerance,
                 budget=self.search_budget,
-                seconds=0.8 * seconds_left(self.trainer),
             )
-            found = list(map(checkpoint_format.snapshot, search.run()))
+            if (seconds := 0.8 * seconds_left(self.trainer)) < math.inf:
+                with torch.random.fork_rng(devices=[]):
+                    search(seconds=0).run()  # Compiles the kernels, outside `max_time`.
+                started = time.monotonic()
+            found = list(map(checkpoint_format.snapshot, search(seconds=seconds).run()))
         chosen, self._linear = self.trainer.strategy.broadcast(found)
         charge(self.trainer, time.monotonic() - started)
         return checkpoint_format.restore(chosen, self.blueprint.kind)
