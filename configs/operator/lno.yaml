@@ -10,7 +10,7 @@ when:
     operator:
       init_args: {modes: [4, 8]}
     model:
-      init_args: {lr: 0.016, precondition: true}
+      init_args: {lr: 0.016}
   paper fields:
     operator:
       init_args: {width: 16, modes: 4}

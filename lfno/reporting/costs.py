@@ -36,12 +36,14 @@ def measure(surrogate: Surrogate, sample: Trajectories, spacing: tuple[float, ..
     """Measure a surrogate on one sample."""
     with torch.inference_mode():
         seconds = _median_seconds(lambda: surrogate.respond(sample, spacing))
+
+    def differentiate() -> None:
+        total = surrogate.respond(sample, spacing).sum()
+        torch.autograd.grad(total, list(surrogate.parameters()), allow_unused=True)
+
+    differentiate()  # The first pass also builds the grid's constants.
     with _Meter() as training:
-        torch.autograd.grad(
-            surrogate.respond(sample, spacing).sum(),
-            list(surrogate.parameters()),
-            allow_unused=True,
-        )
+        differentiate()
     counted = (
         sample.in_time(slice(_COUNTED_STEPS)) if hasattr(surrogate.operator, "advance") else sample
     )
