@@ -6,7 +6,7 @@ rates. The leading axes are the batch, and the equation's weights may vary along
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -182,8 +182,8 @@ class Windows:
                 previous = residual
         self.depths.append(depth)
         if torch.is_grad_enabled():
-            point = sources.requires_grad_()
-            sources = _AtFixedPoint.apply(layer.source(layer.integrate(point)), point, depth + 4)
+            image = layer.source(layer.integrate(sources))
+            sources = _AtFixedPoint.apply(image, sources, layer.alone(), depth + 4)
         return torch.cat([first, sources], dim=-2), residual <= goal
 
     def weights(self, window: float, times: tuple[float, ...]) -> Tensor:
@@ -223,22 +223,33 @@ class _Layer:
     def integrate(self, sources: Tensor) -> Tensor:
         return apply(self.weights, sources, self.known)
 
+    def alone(self) -> Callable[[Tensor], Tensor]:
+        """Return Φ cut off from the earlier windows, whose graph autograd would walk each time."""
+        # A copy, since the windows hold their results, which must not lead back to themselves.
+        windows = replace(self.windows, sizes=[], _previous=None)
+        weights, known, inputs = self.weights, self.known.detach(), self.inputs
+        return lambda sources: windows._source(apply(weights, sources, known), inputs)
+
 
 class _AtFixedPoint(torch.autograd.Function):
     """The gradient of z = Φ(z) by its adjoint equation, so that only one layer is kept."""
 
     @staticmethod
-    def forward(ctx: Any, image: Tensor, point: Tensor, depth: int) -> Tensor:
-        ctx.layer, ctx.depth = (image, point), depth
+    def forward(
+        ctx: Any, image: Tensor, point: Tensor, layer: Callable[[Tensor], Tensor], depth: int
+    ) -> Tensor:
+        ctx.point, ctx.layer, ctx.depth = point, layer, depth
         return point.clone()
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        adjoint, (image, point) = gradient, ctx.layer
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        with torch.enable_grad():
+            image = ctx.layer(point := ctx.point.detach().requires_grad_())
+        adjoint = gradient
         for _ in range(ctx.depth):
             adjoint = gradient + torch.autograd.grad(image, point, adjoint, retain_graph=True)[0]
-        return adjoint, None, None
+        return adjoint, None, None, None
 
 
 def tiling(step: float, window: float, *, forced: bool) -> tuple[int, int]:
