@@ -10,7 +10,7 @@ from lfno.cli import fit, presets
 from lfno.cli.experiment import Experiment, build_trainer
 from lfno.cli.grid_file import Job, read_jobs
 from lfno.errors import InputError, LfnoError
-from lfno.files import atomic_write
+from lfno.files import write_bytes
 from lfno.options import check_no_folder, from_python_spellings
 from lfno.reporting.run import Run
 
@@ -75,8 +75,7 @@ def _complete(job: Job, run: Run) -> None:
             print("finished already")
             return
         _check_one_device(job)
-        with atomic_write(note) as file:
-            file.write(json.dumps([job.chosen, job.arguments]).encode())
+        write_bytes(note, json.dumps([job.chosen, job.arguments]).encode())
         fit.run(job.chosen, [*job.arguments, f"--run_dir={run.folder}", "--ckpt_path=last"])
 
 

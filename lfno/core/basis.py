@@ -1,5 +1,6 @@
 """Linear maps that act through a few basis functions along a signal's last axis."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -44,7 +45,7 @@ class Basis:
         (batch, channels, *rows, points), (analysis, synthesis) = signal.shape, self._tiled
         weight = local.weight if local else signal.new_empty(0, channels)
         bias = local.bias if local else signal.new_empty(0)
-        signal = signal.reshape(batch, channels, count := int(np.prod(rows)), points)
+        signal = signal.reshape(batch, channels, count := math.prod(rows), points)
         coefficients, onto = Split.apply(
             activation_code(activation), analysis, signal, weight, bias
         )

@@ -54,7 +54,7 @@ def exponential_sums(z: Tensor, amplitudes: Tensor, length: int, *, real: bool) 
     fine, coarse = powers.split([block, blocks], dim=-2)
     left = (amplitudes[..., None, :] * coarse[..., None, :, :]).flatten(-3, -2)
     if real:  # Re(ab) is the dot product of a and conj(b) as real pairs.
-        left, fine = _pairs(left), _pairs(fine.conj().resolve_conj())
+        left, fine = as_pairs(left), as_pairs(fine.conj().resolve_conj())
     return (left @ fine.mT).unflatten(-2, (-1, blocks)).flatten(-2)[..., :length]
 
 
@@ -64,7 +64,8 @@ def _powers(z: Tensor, lags: Tensor) -> Tensor:
     return torch.complex(size * angle.cos(), size * angle.sin())
 
 
-def _pairs(values: Tensor) -> Tensor:
+def as_pairs(values: Tensor) -> Tensor:
+    """Interleave the real and imaginary parts along the last axis."""
     return torch.view_as_real(values).flatten(-2)
 
 

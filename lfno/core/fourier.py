@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 
 from lfno.core.basis import Basis, Mix, along
 from lfno.core.dispatch import constant
+from lfno.core.exponentials import as_pairs
 from lfno.core.pointwise import Activation, Pointwise
 
 _FEW_MODES = 128  # Up to here a truncated DFT by matrix product beats the FFT.
@@ -47,12 +48,12 @@ def through_modes(
         # The waves' real and imaginary parts act apart, as real products, which are the faster.
         for axis, (analysis, _) in waves.items():
             real, imaginary = _complex(along(pairs, analysis, axis)).chunk(2, axis)
-            pairs = _pairs(real.add(imaginary, alpha=1j))
+            pairs = as_pairs(real.add(imaginary, alpha=1j))
         spectrum = mix(_complex(pairs))
         for axis, (_, synthesis) in reversed(waves.items()):
-            both = _pairs(torch.cat([spectrum, 1j * spectrum], axis))
+            both = as_pairs(torch.cat([spectrum, 1j * spectrum], axis))
             spectrum = _complex(along(both, synthesis, axis))
-        return _pairs(spectrum)
+        return as_pairs(spectrum)
 
     basis = _real_dft(signal.shape[-1], last, signal.dtype, signal.device)
     return basis.through(signal, on_other_axes, local, activation)
@@ -66,7 +67,7 @@ class _ByFFT(Basis):
 
     def analyse(self, signal: Tensor) -> Tensor:
         spectrum = torch.fft.rfft(signal, norm="forward")
-        return _pairs(pad(spectrum, (0, self.count - spectrum.shape[-1])))
+        return as_pairs(pad(spectrum, (0, self.count - spectrum.shape[-1])))
 
     def synthesise(self, coefficients: Tensor, points: int) -> Tensor:
         # A real signal has no imaginary part at DC or Nyquist, and back ends differ on one.
@@ -82,10 +83,6 @@ class _ByFFT(Basis):
 
 def _complex(pairs: Tensor) -> Tensor:
     return torch.view_as_complex(pairs.unflatten(-1, (pairs.shape[-1] // 2, 2)))
-
-
-def _pairs(spectrum: Tensor) -> Tensor:
-    return torch.view_as_real(spectrum).flatten(-2)
 
 
 def _exponentials(size: int, wavenumbers: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lfno.files import atomic_write, write_csv
+from lfno.files import write_bytes, write_csv
 from lfno.reporting import overlays, plots
 from lfno.reporting.comparison import Contest, Entry
 from lfno.reporting.costs import Costs
@@ -94,8 +94,10 @@ def write_report(contests: list[Contest], folder: Path) -> Path:
     template = Environment(
         loader=PackageLoader("lfno.reporting", "."), autoescape=True
     ).get_template("report.html")
-    with atomic_write(page := folder / "report.html") as file:
-        file.write(template.render(headings=HEADINGS, sections=sections).encode())
+    write_bytes(
+        page := folder / "report.html",
+        template.render(headings=HEADINGS, sections=sections).encode(),
+    )
     return page
 
 

@@ -15,7 +15,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from lfno.errors import InputError
-from lfno.files import atomic_write
+from lfno.files import write_bytes
 
 FORMAT = 1
 BATCHING = ("data.batch_size", "data.batches_per_epoch", "data.overlap", "data.resident")
@@ -128,8 +128,7 @@ class Run:
 
     def write_config(self, config: dict[str, Any]) -> None:
         """Replace the config."""
-        with atomic_write(self.config) as file:
-            file.write(_as_yaml(config))
+        write_bytes(self.config, _as_yaml(config))
 
     def read_config(self) -> dict[str, Any]:
         """Return the config as plain values. Nothing that it names is imported."""
@@ -161,8 +160,9 @@ class Run:
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         """Record the results, and the folder's format."""
-        with atomic_write(self.metrics) as file:
-            file.write(json.dumps({"format": FORMAT} | metrics, indent=2).encode() + b"\n")
+        write_bytes(
+            self.metrics, json.dumps({"format": FORMAT} | metrics, indent=2).encode() + b"\n"
+        )
 
 
 def flatten(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

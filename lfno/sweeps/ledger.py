@@ -12,7 +12,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from optuna.trial import TrialState, create_trial
 
 from lfno.errors import InputError
-from lfno.files import atomic_write
+from lfno.files import write_bytes
 from lfno.reporting.run import Run
 from lfno.sweeps.space import Sweep
 
@@ -129,5 +129,4 @@ class Ledger:
 
 
 def _write(path: Path, content: dict[str, Any]) -> None:
-    with atomic_write(path) as file:
-        file.write(json.dumps(content, default=str).encode())
+    write_bytes(path, json.dumps(content, default=str).encode())

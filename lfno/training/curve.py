@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lfno.files import atomic_write
+from lfno.files import write_bytes
 from lfno.training.module import OperatorModule
 
 COLUMNS = (
@@ -34,8 +34,7 @@ class LearningCurve(Callback):
         if trainer.is_global_zero:
             rows = self.path.read_text().split("\n")[1:-1] if self.path.exists() else []
             kept = [row for row in rows if int(row.split(",")[1]) <= trainer.global_step]
-            with atomic_write(self.path) as file:
-                file.write("\n".join([",".join(COLUMNS), *kept, ""]).encode())
+            write_bytes(self.path, "\n".join([",".join(COLUMNS), *kept, ""]).encode())
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validated = not trainer.sanity_checking

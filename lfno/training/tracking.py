@@ -14,7 +14,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from lfno.files import atomic_write
+from lfno.files import write_bytes
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,7 @@ def wandb_logger(folder: Path, labels: dict[str, str], options: dict[str, Any]) 
 def _start_fit(folder: Path, labels: dict[str, str], options: dict[str, Any]) -> Any:
     known = folder / "wandb" / "id"
     if not (resumed := known.exists()):
-        with atomic_write(known) as file:
-            file.write((os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)).encode())
+        write_bytes(known, (os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)).encode())
     identifier = known.read_text()
     # A sweep owns the keys `task` and `operator`, so the classes get names of their own.
     config = {

@@ -9,7 +9,7 @@ from lfno.core.cpu.lanes import LANES, at_least, at_most, load, nearest, store
 from lfno.core.dispatch import kernel
 
 ACTIVATIONS = (None, "relu", "sin", "gelu", "gated")
-NONE, _RELU, _SIN, _GELU, GATED = range(5)
+NONE, _RELU, _SIN, _GELU = range(4)
 
 
 @kernel()
