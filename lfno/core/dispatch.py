@@ -79,7 +79,7 @@ def full_precision(signal: Tensor) -> Iterator[Tensor]:
     device = signal.device.type
     casting = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
     with torch.autocast(device, enabled=False) if casting else nullcontext():
-        yield signal.float() if signal.element_size() < 4 else signal
+        yield signal.to(torch.promote_types(signal.dtype, torch.float32))
 
 
 def constant(build: Callable[P, T], keep: int = 32) -> Callable[P, T]:
