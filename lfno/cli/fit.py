@@ -7,20 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LambdaCallback, ProgressBar
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 
 from lfno.cli import resume
 from lfno.cli.experiment import Experiment, build_trainer, lightning_refusals
-from lfno.cli.test import print_scores, score
+from lfno.cli.results import finish
 from lfno.errors import InputError, Interrupted, LfnoError
-from lfno.inference import checkpoint
 from lfno.inference.surrogate import Surrogate
-from lfno.reporting import plots
 from lfno.reporting.run import Run, data_options, flatten
-from lfno.training import OperatorModule, tracking
+from lfno.training import tracking
 from lfno.training.allocator import keep_freed_memory
 from lfno.training.checkpoints import AtomicCheckpointIO, BestAndLast
 from lfno.training.curve import LearningCurve
@@ -63,7 +60,7 @@ def fit_run(
                     f"{run.folder} has used its budget, so new options would do nothing. Raise "
                     "`--trainer.max_epochs` too."
                 )
-            _finish(trainer, model, experiment, run)
+            finish(trainer, model, experiment, run)
     return run, model.surrogate
 
 
@@ -148,32 +145,3 @@ def _equipped(
         "logger": logger,
         "default_root_dir": root,
     }
-
-
-def _finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run: Run) -> None:
-    """Test the best weights, and write and print the results."""
-    found = trainer.is_global_zero and trainer.checkpoint_callbacks and run.best.exists()
-    if best := trainer.strategy.broadcast(
-        checkpoint.read(run.best)["state_dict"] if found else None
-    ):
-        model.load_state_dict(best)
-    steps = trainer.global_step
-    scores, evaluation = score(trainer, model, experiment.datamodule)
-    if not trainer.is_global_zero:
-        return
-    curve = run.read_curve()
-    pictures = {
-        "prediction": plots.save(plots.plot_predictions(evaluation), run.folder / "prediction.png"),
-        "curve": plots.save(plots.plot_curve(curve), run.folder / "curve.png"),
-    }
-    metrics = scores | {
-        "val/rel_l2": min((float(x) for x in curve["val/rel_l2"] if x >= 0), default=None),
-        "train/seconds": float(curve["seconds"].max(initial=0)),
-        "train/steps": steps,
-    }
-    tracking.log_results(
-        trainer, metrics, pictures, run.best if experiment.config.log_checkpoint else None
-    )
-    run.write_metrics(metrics)
-    print_scores(scores, evaluation)
-    print(f"{'run folder':20}{run.folder}\n{'plot':20}{pictures['prediction']}")
