@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from datamodules.files.readers import READERS, ArrayFile
+from datamodules.files.readers import READERS, ArrayFile, TableOptions
 from datamodules.files.recording import NamesByRole, stem
 from lfno.errors import InputError
 
@@ -36,7 +36,9 @@ def paths_in(path: Path, pattern: str | None = None) -> list[Path]:
     return sorted(files, key=lambda x: re.sub(r"\d+", lambda n: n[0].zfill(20), str(x)))
 
 
-def open_files(path: Path, pattern: str | None, names: Sequence[str]) -> list[ArrayFile]:
+def open_files(
+    path: Path, pattern: str | None, names: Sequence[str], options: TableOptions | None = None
+) -> list[ArrayFile]:
     """Open them. Where `.npy` files are named after the arrays, they count as one file."""
     paths = paths_in(path, pattern)
     files = [ArrayFile(file) for file in paths]

@@ -2,10 +2,12 @@
 
 import math
 import pickle
+import re
 import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,6 +20,17 @@ Arrays = dict[str, np.ndarray]
 TABLES = (".csv", ".tsv", ".txt", ".dat")
 HDF5 = (".h5", ".hdf5", ".hdf")
 MAX_BYTES = 2**32  # Of a file that has to be read whole: a table, an .npz, or a .mat before v7.3.
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """What a table leaves open. Whatever is None is found from the file."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    header_row: int | None = None
+    encoding: str | None = None
+    sheet: str | int | None = None
 
 
 def check_size(path: Path, size: int) -> None:
@@ -112,9 +125,10 @@ class ArrayFile:
     """The arrays of one file, found by name in any letter case, and in groups by their own name."""
 
     def __init__(self, path: Path | str, arrays: Mapping[str, Any] | None = None) -> None:
-        self.path = path
+        self.path, self.source = path, Path(path)
         self.arrays = _read(Path(path)) if arrays is None else arrays
         self.is_table = hasattr(self.arrays, "aliases")
+        self.dialect = getattr(self.arrays, "dialect", None)
         self._aliases: dict[str, list[str]] = getattr(self.arrays, "aliases", None) or {
             key: [key.rpartition("/")[2], key.replace("/", ".")] for key in self.arrays
         }
@@ -152,6 +166,28 @@ class ArrayFile:
         if array.dtype.kind not in "biuf":
             raise InputError(f"`{key}` in {self.path} must hold real numbers; it is {array.dtype}.")
         return array
+
+    def unit(self, name: str) -> str | None:
+        """Return an array's unit, as its header or an attribute spells it."""
+        key = self.key(name)
+        if not self.is_table:
+            return getattr(self.arrays[key], "attrs", {}).get("units")
+        found = (re.search(r"[\[(]([^\])]+)[\])]$", text) for text in self._aliases[key])
+        return next((match[1] for match in found if match), None)
+
+    def times(self, name: str) -> list[np.ndarray]:
+        """Return each way of reading an array as times: numbers, datetime64 or timedelta64."""
+        key = self.key(name)
+        if self.is_table:
+            return self.arrays.readings(key)  # type: ignore[attr-defined]
+        array = self[key]
+        return [np.asarray(array[(slice(None),) * len(array.shape)]).ravel()]
+
+    def as_written(self, name: str) -> np.ndarray:
+        """Return a time column as the file spells it, to be written out again."""
+        if self.is_table:
+            return self.arrays.cells(self.key(name)).to_numpy()  # type: ignore[attr-defined]
+        return self.times(name)[0]
 
     def place(self, index: int) -> str:
         """Say where an entry along time is."""

@@ -1,5 +1,6 @@
 """Writing named arrays in any format that can be read."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,15 @@ def check_output(path: Path) -> None:
         raise InputError(f"{path} exists already. Choose another `--output`, or delete it.")
 
 
-def write_arrays(path: Path, arrays: Arrays, dialect: Any = None) -> None:
+def write_arrays(
+    path: Path, arrays: Arrays, dialect: Any = None, units: Mapping[str, str | None] | None = None
+) -> None:
     """Write a file atomically. A table takes columns, and an `.npy` file the first array alone."""
     suffix = path.suffix.lower()
+    known = {name: unit for name, unit in (units or {}).items() if unit}
     with atomic_write(path) as file:
         if suffix in TABLES:
+            arrays = {f"{k} [{known[k]}]" if k in known else k: x for k, x in arrays.items()}
             import pandas as pd
 
             separator, decimal = dialect or ("\t" if suffix == ".tsv" else ",", ".")
