@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from lfno.errors import InputError
 INPUTS = ("forcing", "initial", "parameters")
 ROLES = (*INPUTS, "response")
 MAX_VALUES = 2**28  # In one sample, or one prediction.
+Score = Literal["nrmse", "rel_l2"]
+"""The error that a fit lowers: over each output's spread, or over each sample's own size."""
 
 
 class Samples(ABC):
@@ -46,13 +48,13 @@ class Trajectories(Samples):
     """Samples of one system on one grid, in physical units. Every input is optional."""
 
     response: Tensor
-    """(sample, channel, time, *space)"""
+    """(sample, channel, time, *space). NaN means not measured."""
     forcing: Tensor | None = None
-    """(sample, channel, time, *space)"""
+    """(sample, channel, time, *space), or (sample, channel, time) if it is the same everywhere."""
     initial: Tensor | None = None
-    """(sample, channel, *space)"""
+    """(sample, channel, *space), or a history of frames as (sample, channel, time, *space)."""
     parameters: Tensor | None = None
-    """(sample, channel), constant in time and space."""
+    """(sample, channel) or (sample, channel, *space), constant in time."""
     mask: Tensor | None = None
     """(sample, time), true where the response counts in losses and metrics."""
     share: float = 1.0
@@ -97,16 +99,26 @@ class Trajectories(Samples):
     def in_memory(self) -> "Trajectories":
         return self
 
-    def masked(self, values: Tensor) -> Tensor:
-        """Zero whatever the mask leaves out of a tensor shaped like the response."""
+    @property
+    def counted(self) -> Tensor:
+        """Shaped like the response: true where it was measured, and the mask keeps it."""
+        measured = ~self.response.isnan()
         if self.mask is None:
-            return values
-        return torch.where(self.mask.view(len(self), 1, -1, *[1] * (values.ndim - 3)), values, 0)
+            return measured
+        return measured & self.mask.view(len(self), 1, -1, *[1] * (measured.ndim - 3))
+
+    def masked(self, values: Tensor) -> Tensor:
+        """Zero whatever does not count, in a tensor shaped like the response."""
+        return torch.where(self.counted, values, 0)
+
+    def bridged(self) -> "Trajectories":
+        """Draw straight lines across the response's gaps: to judge its shape, never to fit it."""
+        return replace(self, response=bridge_gaps(self.response))
 
 
 @dataclass
 class Statistics:
-    """Each channel's centre, RMS deviation from it, and range.
+    """Each channel's centre, scale and range.
 
     The centre is zero if the range includes zero, so that rest stays rest, and else the mean.
     """
@@ -117,13 +129,18 @@ class Statistics:
     high: list[float]
 
     @classmethod
-    def of(cls, blocks: Sequence[Tensor]) -> "Statistics":
-        """Join the `_moments` of some blocks. A constant channel's deviation is its size, or 1."""
+    def of(cls, blocks: Sequence[Tensor], *, about_mean: bool = False) -> "Statistics":
+        """Join the `_moments` of some blocks.
+
+        The deviation is the RMS distance from the centre, or from the mean. A constant channel's
+        is its size, or 1.
+        """
         counts, means, variances, lows, highs = torch.stack(list(blocks), dim=1)
         weights, low, high = counts / counts.sum(0), lows.amin(0), highs.amax(0)
         mean = (weights * means).sum(0)
         centre = torch.where((low <= 0) & (high >= 0), 0, mean)
-        spread = (weights * (variances + (means - centre).square())).sum(0).sqrt()
+        distances = means - (mean if about_mean else centre)
+        spread = (weights * (variances + distances.square())).sum(0).sqrt()
         deviation = torch.where(low < high, spread, torch.where(mean != 0, mean.abs(), 1.0))
         return cls(centre.tolist(), deviation.tolist(), low.tolist(), high.tolist())
 
@@ -143,6 +160,15 @@ class DataSpec:
     """By role, the names of the channels."""
     warm_up: int | None = None
     """If the data was windows of continuous records, the steps of each that did not count."""
+    units: dict[str, list[str | None]] = field(default_factory=dict)
+    """By role, each channel's unit, and under "axes" those of time and space. Empty if unknown."""
+    score: Score = "rel_l2"
+    history: int | None = None
+    """The frames in `initial`, if it has a time axis."""
+    uniform_forcing: bool = False
+    """Whether a field's forcing has a time axis only."""
+    parameter_fields: bool = False
+    """Whether the parameters have the space axes."""
 
     @classmethod
     def of(
@@ -151,21 +177,42 @@ class DataSpec:
         spacing: tuple[float, ...],
         names: dict[str, list[str]] | None = None,
         warm_up: int | None = None,
+        units: dict[str, list[str | None]] | None = None,
+        score: Score = "rel_l2",
     ) -> "DataSpec":
         """Measure the training split."""
-        first = train[: max(1, min(64, 2**24 // train.values_per_sample))]
+        first = train[: max(1, min(64, 2**24 // train.values_per_sample))].bridged()
         band = max(_band(x, spacing[0]) for x in first.tensors(("forcing", "response")).values())
         moments = defaultdict(list)
         for block in train.blocks(2**22):
             for role, values in block.tensors(ROLES).items():
-                counted = block.mask is not None and role == "response"
-                moments[role].append(
-                    _moments(values.movedim(2, 1)[block.mask] if counted else values)
-                )
-        statistics = {role: Statistics.of(blocks) for role, blocks in moments.items()}
+                counted = block.counted if role == "response" else ~values.isnan()
+                moments[role].append(_moments(values, counted))
+        statistics = {
+            role: Statistics.of(blocks, about_mean=role == "response" and score == "nrmse")
+            for role, blocks in moments.items()
+        }
         numbered = {role: channel_names(role, len(x.low)) for role, x in statistics.items()}
+        names = numbered | (names or {})
+        for name, low in zip(names["response"], statistics["response"].low, strict=True):
+            if low == math.inf:
+                raise InputError(f"The output `{name}` has no measured value in the training data.")
         shape = tuple(first.response.shape[2:])
-        return cls(shape, spacing, band, statistics, numbered | (names or {}), warm_up)
+        axes = {role: values.ndim - 2 for role, values in first.tensors(INPUTS).items()}
+        has_history = first.initial is not None and axes["initial"] == len(shape)
+        return cls(
+            shape,
+            spacing,
+            band,
+            statistics,
+            names,
+            warm_up,
+            units or {},
+            score,
+            history=first.tensors()["initial"].shape[2] if has_history else None,
+            uniform_forcing=axes.get("forcing", len(shape)) < len(shape),
+            parameter_fields=axes.get("parameters", 0) > 0,
+        )
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "DataSpec":
@@ -182,6 +229,24 @@ class DataSpec:
         """Count a role's channels; 0 if the data lacks it."""
         return len(self.statistics[role].centre) if role in self.statistics else 0
 
+    def operator_channels(self, role: str) -> int:
+        """Count the channels that a role gives an operator: a history gives each frame's."""
+        return self.channels(role) * ((self.history or 1) if role == "initial" else 1)
+
+    def axes(self, role: str) -> list[str]:
+        """Name the axes that follow a role's sample and channel."""
+        space = ["space"] * (len(self.shape) - 1)
+        if role == "initial":
+            return ["history", *space] if self.history else space
+        if role == "parameters":
+            return space if self.parameter_fields else []
+        return ["time"] if role == "forcing" and self.uniform_forcing else ["time", *space]
+
+    def unit(self, role: str, index: int) -> str | None:
+        """Return the unit of one channel, or of one of the "axes", if it is known."""
+        known = self.units.get(role, [])
+        return known[index] if index < len(known) else None
+
 
 def channel_names(name: str, channels: int) -> list[str]:
     """Name the channels of one array."""
@@ -197,11 +262,34 @@ def check_finite(name: str, values: Tensor) -> None:
         )
 
 
-def _moments(values: Tensor) -> Tensor:
+def bridge_gaps(values: Tensor) -> Tensor:
+    """Replace each NaN in (sample, channel, time, *space) by linear interpolation in time.
+
+    A series holds its first and last measured values. One with none takes its channel's mean.
+    """
+    if not values.isnan().any():
+        return values
+    series = values.movedim(2, -1)
+    missing, length = series.isnan(), series.shape[-1]
+    times = torch.arange(length, device=values.device)
+    before = torch.where(missing, 0, times).cummax(-1).values
+    after = torch.where(missing, length - 1, times).flip(-1).cummin(-1).values.flip(-1)
+    left, right = series.gather(-1, before), series.gather(-1, after)
+    left, right = torch.where(left.isnan(), right, left), torch.where(right.isnan(), left, right)
+    lines = left + (right - left) * (times - before) / (after - before).clamp(min=1)
+    mean = series.nanmean([0, *range(2, series.ndim)], keepdim=True).nan_to_num()
+    return torch.where(lines.isnan(), mean, lines).movedim(-1, 2)
+
+
+def _moments(values: Tensor, counted: Tensor) -> Tensor:
     """Return the count, mean, variance, least and most by channel of (sample, channel, ...)."""
-    rows = values.transpose(0, 1).flatten(1).double()
-    variance, mean = torch.var_mean(rows, 1, correction=0)
-    return torch.stack([torch.full_like(mean, rows.shape[1]), mean, variance, *rows.aminmax(dim=1)])
+    rows, kept = (x.transpose(0, 1).flatten(1) for x in (values.double(), counted))
+    count = kept.sum(1).double()
+    mean = torch.where(kept, rows, 0).sum(1) / count.clamp(min=1)
+    variance = torch.where(kept, rows - mean[:, None], 0).square().sum(1) / count.clamp(min=1)
+    low = torch.where(kept, rows, math.inf).amin(1)
+    high = torch.where(kept, rows, -math.inf).amax(1)
+    return torch.stack([count, mean, variance, low, high])
 
 
 def _band(signal: Tensor, step: float) -> float:

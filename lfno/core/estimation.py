@@ -18,7 +18,11 @@ def estimate_start(
 
     The states that the record's `drive` leads to from the usual `start` give a Gaussian prior,
     which holds whatever the outputs do not show. The noise level is estimated along with the state.
+    NaN is not measured.
     """
+    seen = ~measured.isnan()
+    if not seen.any():
+        return start
     visited = fixed_point.march(model, start[None], drive[None], step)[0][0]
     visited = visited[visited.isfinite().all(1) & (visited.abs().amax(1) < 1e6)]
     values, vectors = torch.linalg.eigh(torch.atleast_2d(visited.T.cov(correction=0)))
@@ -31,7 +35,7 @@ def estimate_start(
     def misfits(points: Tensor) -> Tensor:
         drives = head.expand(len(points), -1, -1, -1)
         outputs = fixed_point.march(model, mean + points @ spread.T, drives, step)[1]
-        return (outputs[:, ::substeps] - measured).flatten(1).nan_to_num(1e6).clamp(-1e6, 1e6)
+        return (outputs[:, ::substeps] - measured)[:, seen].nan_to_num(1e6).clamp(-1e6, 1e6)
 
     def cost(points: Tensor) -> Tensor:
         squares = misfits(points).square()

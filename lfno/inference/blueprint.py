@@ -30,9 +30,9 @@ class Blueprint:
 
     def build(self, spec: DataSpec) -> nn.Module:
         """Construct the operator for this data."""
-        apart = spec.channels("initial") if self.takes("initial") else 0
+        apart = spec.operator_channels("initial") if self.takes("initial") else 0
         named = inspect.signature(self.kind).parameters
         facts = {"initial_channels": apart, "extent": spec.extent, "band": spec.band, "spec": spec}
         facts = {name: fact for name, fact in facts.items() if name in named}
-        inputs = sum(map(spec.channels, INPUTS)) - apart
+        inputs = sum(map(spec.operator_channels, INPUTS)) - apart
         return self.kind(inputs, spec.channels("response"), **facts | self.options)

@@ -44,9 +44,10 @@ class Normaliser(nn.Module):
         return ((rows.amin(2) >= low) & (rows.amax(2) <= high)).all(1)
 
     def _like(self, values: Tensor) -> tuple[Tensor, ...]:
-        key = values.dtype, values.device, values.ndim
+        dtype = values.dtype if values.is_floating_point() else torch.float64
+        key = dtype, values.device, values.ndim
         if key not in self._placed:
             with torch.inference_mode(False):
-                table = self._table.to(values.dtype).to(values.device, copy=True)
+                table = self._table.to(dtype).to(values.device, copy=True)
                 self._placed[key] = table.view(4, -1, *[1] * (values.ndim - 2)).unbind()
         return self._placed[key]

@@ -35,7 +35,7 @@ class Surrogate(nn.Module):
         self.metrics: dict[str, Any] = {}
         """The run's results, if `lfno.fit` returned this."""
         self.operator = blueprint.build(spec)
-        self.units = {role: Normaliser(values) for role, values in spec.statistics.items()}
+        self.normalisers = {role: Normaliser(values) for role, values in spec.statistics.items()}
 
     def forward(
         self,
@@ -53,7 +53,7 @@ class Surrogate(nn.Module):
         grid, spacing = self.grid_for(given, steps, spacing)
         signal, apart = self.encode(given, grid)
         if measured is not None and self.takes_measured:
-            apart["measured"] = self.units["response"].encode(measured)
+            apart["measured"] = self.normalisers["response"].encode(measured)
         respond = partial(self.operator, spacing=spacing, **apart, **options)
         windows = None if apart else self._windows(grid[0], spacing[0])
         return self.decode(
@@ -87,21 +87,23 @@ class Surrogate(nn.Module):
         """Return the operator's input channels on `grid`, and the keywords it takes apart."""
         dtype = next(self.operator.parameters()).dtype
         encoded = {
-            role: self.units[role].encode(values).to(dtype) for role, values in given.items()
+            role: self.normalisers[role].encode(values).to(dtype) for role, values in given.items()
         }
         first = next(iter(encoded.values()))
+        if self.spec.history and "initial" in encoded:
+            encoded["initial"] = encoded["initial"].flatten(1, 2)
         apart = (
             {"initial": encoded.pop("initial")}
             if self.takes_initial and "initial" in encoded
             else {}
         )
-        channels = [_spread(values, grid) for values in encoded.values()]
+        channels = [_spread(role, values, grid) for role, values in encoded.items()]
         return torch.cat(channels, 1) if channels else first.new_zeros(len(first), 0, *grid), apart
 
     def decode(self, response: Tensor, given: dict[str, Tensor]) -> Tensor:
         """Return the operator's output in physical units, and in the precision of the inputs."""
         dtype = torch.promote_types(next(iter(given.values())).dtype, torch.float32)
-        return self.units["response"].decode(response, dtype)
+        return self.normalisers["response"].decode(response, dtype)
 
     @overload
     def predict(
@@ -172,12 +174,13 @@ class Surrogate(nn.Module):
         return {role: self._as_tensor(role, values) for role, values in _present(*inputs).items()}
 
     def _as_tensor(self, name: str, values: Any) -> Tensor:
-        array = values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+        array = values.numpy(force=True) if isinstance(values, Tensor) else np.asanyarray(values)
         if array.dtype.kind not in "biuf":
             raise InputError(f"`{name}` must hold real numbers, got {array.dtype}.")
         dtype = np.float32 if array.dtype == np.float32 else np.float64
-        tensor = torch.from_numpy(np.require(array, dtype, ["C", "W"]))
-        check_finite(name, tensor)
+        filled = np.ma.filled(array.astype(dtype, copy=False), np.nan)
+        tensor = torch.from_numpy(np.require(filled, dtype, ["C", "W", "E"]))
+        check_finite(name, torch.where(tensor.isnan(), 0, tensor) if name == "measured" else tensor)
         return tensor.to(next(self.operator.parameters()).device)
 
     def _checked(self, measured: ArrayLike, batch: int, grid: tuple[int, ...]) -> Tensor:
@@ -199,7 +202,7 @@ class Surrogate(nn.Module):
 
     def in_range(self, tensors: dict[str, Tensor]) -> np.ndarray:
         """Return which samples stay, in every role given, within the range seen in training."""
-        checks = [self.units[role].in_range(values) for role, values in tensors.items()]
+        checks = [self.normalisers[role].in_range(values) for role, values in tensors.items()]
         return torch.stack(checks).all(0).cpu().numpy()
 
     def vet(
@@ -247,18 +250,10 @@ class Surrogate(nn.Module):
         spec = self.spec
         self._check_layout(given)
         spacing = spec.spacing if spacing is None else check_spacing(spacing, len(spec.shape))
-        if "forcing" in given:
-            grid = tuple(given["forcing"].shape[2:])
-        else:
-            space = given["initial"].shape[2:] if "initial" in given else spec.shape[1:]
-            grid = (spec.shape[0] if steps is None else steps, *space)
+        length = given["forcing"].shape[2] if "forcing" in given else steps
+        grid = (spec.shape[0] if length is None else length, *self._space_of(given))
         if grid[0] < 1 or steps not in (None, grid[0]):
             raise InputError(f"`steps` is {steps}; it must be positive and match any forcing.")
-        if "initial" in given and given["initial"].shape[2:] != grid[1:]:
-            raise InputError(
-                f"`initial` and `forcing` differ in space: {tuple(given['initial'].shape[2:])} and "
-                f"{grid[1:]}."
-            )
         first_fixed = int(getattr(self.operator, "any_duration", False) or spec.warm_up is not None)
         for axis in range(first_fixed, len(grid)):
             asked, trained = grid[axis] * spacing[axis], spec.extent[axis]
@@ -276,6 +271,19 @@ class Surrogate(nn.Module):
                 )
         return grid, spacing
 
+    def _space_of(self, given: dict[str, Tensor]) -> tuple[int, ...]:
+        """Return the grid in space that the inputs share, or the training grid if none has one."""
+        count = len(self.spec.shape) - 1
+        spaces = {
+            role: tuple(values.shape[-count:])
+            for role, values in given.items()
+            if "space" in self.spec.axes(role)
+        }
+        if len(set(spaces.values())) > 1:
+            roles = " and ".join(f"`{role}`" for role in spaces)
+            raise InputError(f"{roles} differ in space: {' and '.join(map(str, spaces.values()))}.")
+        return next(iter(spaces.values()), tuple(self.spec.shape[1:]))
+
     def _check_layout(self, given: dict[str, Tensor]) -> None:
         needed = [role for role in INPUTS if self.spec.channels(role)]
         if list(given) != needed:
@@ -283,13 +291,16 @@ class Surrogate(nn.Module):
                 f"This surrogate takes {' and '.join(needed)}, but got "
                 f"{' and '.join(given) or 'nothing'}."
             )
-        space = ["space"] * (len(self.spec.shape) - 1)
         for role, values in given.items():
-            axes = {"forcing": ["time", *space], "initial": space, "parameters": []}[role]
-            channels = self.spec.channels(role)
+            axes, channels = self.spec.axes(role), self.spec.channels(role)
             if values.ndim != 2 + len(axes) or values.shape[1] != channels or not values.numel():
                 layout = ", ".join(["batch", f"channel={channels}", *axes])
                 raise InputError(f"`{role}` must be shaped ({layout}), got {tuple(values.shape)}.")
+            if "history" in axes and values.shape[2] != self.spec.history:
+                raise InputError(
+                    f"`initial` must hold a history of {self.spec.history} frames along its third "
+                    f"axis, got {values.shape[2]}."
+                )
         if len(sizes := {len(values) for values in given.values()}) > 1:
             raise InputError(
                 f"{' and '.join(given)} differ in their number of samples: {sorted(sizes)}."
@@ -310,8 +321,10 @@ def _present(*inputs: Any) -> dict[str, Any]:
     return {role: values for role, values in zip(INPUTS, inputs, strict=True) if values is not None}
 
 
-def _spread(values: Tensor, grid: tuple[int, ...]) -> Tensor:
-    """Repeat an initial state over time, and parameters over time and space."""
-    while values.ndim < 2 + len(grid):
+def _spread(role: str, values: Tensor, grid: tuple[int, ...]) -> Tensor:
+    """Repeat an input along whichever of time and space it lacks."""
+    if role != "forcing":
         values = values.unsqueeze(2)
+    while values.ndim < 2 + len(grid):
+        values = values.unsqueeze(-1)
     return values.expand(-1, -1, *grid)

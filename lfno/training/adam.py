@@ -16,7 +16,7 @@ from lfno.data import Trajectories
 from lfno.errors import InputError
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
-from lfno.training.metrics import loss_scale
+from lfno.training.metrics import sample_losses
 from lfno.training.module import OperatorModule
 from lfno.training.resolution import coarsest_stride
 from lfno.training.schedules import Cosine, Schedule, budget_used, seconds_left
@@ -136,8 +136,5 @@ class AdamModule(OperatorModule):
 
     def loss(self, batch: Trajectories, spacing: tuple[float, ...]) -> Tensor:
         """Return this rank's part of the batch's mean relative error."""
-        misfit = self.surrogate.units["response"].scale(
-            self.surrogate.respond(batch, spacing) - batch.response
-        )
-        errors = batch.masked(misfit).flatten(1).norm(dim=1)
-        return batch.share * (errors / loss_scale(self.surrogate, batch)).mean()
+        prediction = self.surrogate.respond(batch, spacing)
+        return batch.share * sample_losses(self.surrogate, prediction, batch).mean()

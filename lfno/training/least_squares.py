@@ -34,6 +34,8 @@ class LeastSquares:
     """(sample, channel), with a last channel of ones."""
     target: Tensor
     """(sample, step, output)"""
+    counted: Tensor
+    """(sample, step, output): true where the target counts."""
     weights: Tensor
     """(sample, step): zero where masked, and scaled to make a sample's error relative."""
     lengths: Tensor
@@ -57,23 +59,21 @@ class LeastSquares:
                 :, None
             ] + stride // 2 * torch.arange(3)
             drive = signal.mT[:, times.clamp(max=signal.shape[2] - 1)]
-        units = surrogate.units["response"]
+        encoded = surrogate.normalisers["response"].encode(batch.response)
         target = drive.new_zeros(*drive.shape[:2], batch.response.shape[1])
-        weights = drive.new_zeros(drive.shape[:2])
-        target[:, ::substeps] = batch.masked(units.encode(batch.response)).mT
-        weights[:, ::substeps] = (1 if batch.mask is None else batch.mask) / loss_scale(
-            surrogate, batch
-        )[:, None]
+        counted = torch.zeros_like(target, dtype=torch.bool)
+        target[:, ::substeps], counted[:, ::substeps] = batch.masked(encoded).mT, batch.counted.mT
+        weights = counted.any(2) / loss_scale(surrogate, batch)[:, None]
         lengths = ((weights > 0) * torch.arange(1, weights.shape[1] + 1)).amax(1)
         initial = torch.cat(
             [*(x.double() for x in apart.values()), drive.new_ones(len(batch), 1)], dim=1
         )
-        return cls(drive.contiguous(), initial, target, weights, lengths, step * stride / substeps)
+        step *= stride / substeps
+        return cls(drive.contiguous(), initial, target, counted, weights, lengths, step)
 
     def __getitem__(self, samples: Tensor) -> "LeastSquares":
-        tensors = self.drive, self.initial, self.target, self.weights, self.lengths
-        drive, initial, target, weights, lengths = (tensor[samples] for tensor in tensors)
-        return LeastSquares(drive, initial, target, weights, lengths, self.step)
+        names = "drive", "initial", "target", "counted", "weights", "lengths"
+        return replace(self, **{name: getattr(self, name)[samples] for name in names})
 
     def until(self, lengths: Tensor) -> "LeastSquares":
         """Count only each sample's first steps."""
@@ -84,6 +84,7 @@ class LeastSquares:
             self,
             drive=drive,
             target=target,
+            counted=self.counted[:, :steps],
             weights=self.weights[:, :steps] * kept,
             lengths=lengths,
         )
@@ -100,7 +101,9 @@ class LeastSquares:
         states, outputs = run_kernel(
             arrays, self.initial @ operator.start.cpu().double().T, self.drive, self.lengths
         )
-        return Simulation(self, operator, arrays, states, outputs.sub_(self.target))
+        return Simulation(
+            self, operator, arrays, states, outputs.sub_(self.target).mul_(self.counted)
+        )
 
 
 class Simulation:
@@ -158,4 +161,7 @@ class Simulation:
                 as_array(x[at]) for x in (problem.drive, self.states, problem.initial, weights)
             )
             march_sensitivities(self.arrays, *given, rows.numpy(), block.numpy())
+            marched = torch.arange(weights.shape[1]) < problem.lengths[at, None]
+            if block.shape[1] > 1:  # The kernel's weights are shared by a step's outputs.
+                block[~problem.counted[at][marched]] = 0
             yield at, block.flatten(0, 1)

@@ -25,16 +25,23 @@ def relative_errors(prediction: Tensor, batch: Trajectories) -> Tensor:
 
 
 def loss_scale(surrogate: Surrogate, batch: Trajectories) -> Tensor:
-    """Return the size that each sample's error is relative to in a training loss.
+    """Return what the norm of each sample's misfit, on the unit scale, is divided by in a loss.
 
-    Every channel counts in units of its own deviation, and a silent sample counts as a quiet one.
-    Windows of a record all count alike, since a quiet one is mostly noise.
+    For the score `nrmse` that leaves the RMS error over each output's spread. For `rel_l2` it is
+    the sample's own size, and a silent sample counts as a quiet one.
     """
-    values = surrogate.units["response"].scale(batch.response)
-    if surrogate.spec.warm_up is not None:
+    values = surrogate.normalisers["response"].scale(batch.response)
+    # Windows of a record all count alike, since a quiet one is mostly noise.
+    if surrogate.spec.score == "nrmse" or surrogate.spec.warm_up is not None:
         values = torch.ones_like(values)
     size = batch.masked(values).flatten(1).norm(dim=1)
     return size.clamp(min=_QUIETEST * batch.response[0].numel() ** 0.5)
+
+
+def sample_losses(surrogate: Surrogate, prediction: Tensor, batch: Trajectories) -> Tensor:
+    """Return each sample's error, as training and the searches count it."""
+    misfit = surrogate.normalisers["response"].scale(batch.masked(prediction - batch.response))
+    return misfit.flatten(1).norm(dim=1) / loss_scale(surrogate, batch)
 
 
 class _Mean(Metric):
@@ -57,7 +64,7 @@ class RelativeL2(_Mean):
 
     def update(self, prediction: Tensor, truth: Tensor, mask: Tensor | None = None) -> None:
         batch = Trajectories(truth, mask=mask)
-        defined = batch.masked(truth).flatten(1).any(1)
+        defined = (batch.masked(truth) != 0).flatten(1).any(1)
         self.total += torch.where(defined, relative_errors(prediction, batch), 0).sum()
         self.count += defined.sum()
 
@@ -66,10 +73,9 @@ class RootMeanSquareError(_Mean):
     """The root mean square of the error over every value."""
 
     def update(self, prediction: Tensor, truth: Tensor, mask: Tensor | None = None) -> None:
-        self.total += Trajectories(truth, mask=mask).masked(prediction - truth).square().sum()
-        self.count += (
-            truth.numel() if mask is None else mask.sum() * (truth.numel() // mask.numel())
-        )
+        batch = Trajectories(truth, mask=mask)
+        self.total += batch.masked(prediction - truth).square().sum()
+        self.count += batch.counted.sum()
 
     def compute(self) -> Tensor:
         return super().compute().sqrt()

@@ -15,7 +15,7 @@ from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.training.growth import limit_reach
 from lfno.training.least_squares import LeastSquares
-from lfno.training.metrics import relative_errors
+from lfno.training.metrics import sample_losses
 from lfno.training.search import Candidate, Search
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,7 @@ _MOST_STATES, _MOST_UNITS, _PATIENCE = 12, 30, 2
 
 def ridge_for(train: Trajectories) -> float:
     """Return the pull to small weights that a standard normal prior has, beside so much data."""
-    steps = train.response[:, 0].numel() if train.mask is None else int(train.mask.sum())
-    return 1 / steps
+    return 1 / int(train.counted.any(1).sum())
 
 
 class RecordSearch(Search):
@@ -124,18 +123,13 @@ class RecordSearch(Search):
         part = train[torch.arange(min(count, len(train.lengths)))]
         self.fitter.descend(operator, part.before_blow_up(operator), steps, gain=0.01)
         with torch.no_grad():
-            errors = relative_errors(candidate.surrogate.respond(self.held_out), self.held_out)
+            prediction = candidate.surrogate.respond(self.held_out)
+        errors = sample_losses(candidate.surrogate, prediction, self.held_out)
         return self._enter(candidate, float(errors.nan_to_num(2, 2).clamp(max=2).mean()))
 
     def _ensemble(self, linear: Candidate) -> Surrogate:
-        """Choose a size by cross-validation in time, and fit every member on all that it used."""
+        """Choose a size by cross-validation in time, and fit every member on the training part."""
         data = self.whole
-        if (
-            len(data) == len(self.held_out) == 1
-            and self.spec.warm_up == 0
-            and not self.held_out.known
-        ):
-            data = replace(self.held_out, mask=None)  # It runs through the training part too.
         sizes = [self.given["states"]] if "states" in self.given else range(1, _MOST_STATES)
         chosen, least = sizes[0], math.inf
         for states in sizes if len(sizes) > 1 else ():

@@ -13,7 +13,7 @@ def coarsest_stride(data: Trajectories, tolerance: float = 1e-3) -> int:
     The measure is the relative error of integrating a parabola through each three samples. Noise
     on the response is no reason to sample it finely, so the floor that it sets is allowed for.
     """
-    data, length, stride = data[:64], data.response.shape[2], 1
+    data, length, stride = data[:64].bridged(), data.response.shape[2], 1
     limits = {"forcing": tolerance, "response": max(tolerance, 1.5 * _roughness(data.response))}
     while length // (2 * stride) >= _FEWEST_STEPS:
         coarse = data.in_time(slice(None, None, 2 * stride)).tensors(("forcing", "response"))

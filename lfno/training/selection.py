@@ -47,5 +47,14 @@ class Variety:
 
 def steps_until_lively(data: Trajectories) -> int:
     """Return how many time steps it takes for a good part of the responses' motion to happen."""
-    motion = data[:64].response.diff(dim=2).square().movedim(2, 0).flatten(1).nansum(1).cumsum(0)
+    motion = (
+        data[:64]
+        .bridged()
+        .response.diff(dim=2)
+        .square()
+        .movedim(2, 0)
+        .flatten(1)
+        .nansum(1)
+        .cumsum(0)
+    )
     return int((motion < _LIVELY * motion[-1]).sum()) + 2

@@ -163,7 +163,7 @@ def test_the_normal_equations_match_autograd_in_any_blocks(monkeypatch, kept):
     problem, weights = LeastSquares.of(surrogate, data, 0.002), list(surrogate.parameters())
     simulation = problem.simulate(surrogate.operator)
     curvature, pull_back = simulation.linearise()
-    scaled = surrogate.units["response"].scale(surrogate.respond(data) - data.response)
+    scaled = surrogate.normalisers["response"].scale(surrogate.respond(data) - data.response)
     residuals = (
         scaled.mT * problem.weights[..., None] / (5 * simulation.errors[:, None, None]).sqrt()
     )

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lfno.data import INPUTS, Trajectories
+from lfno.data import INPUTS, Trajectories, bridge_gaps
 from lfno.inference.surrogate import Surrogate
 from lfno.operators.field_picard import FieldPicard
 from lfno.training.metrics import loss_scale
@@ -33,8 +33,9 @@ class FieldProblem:
     signal: Tensor
     initial: Tensor | None
     target: Tensor
+    """Its gaps are bridged, so that the boundary and the start can be read from it."""
     weights: Tensor
-    """Broadcasts to `target`: zero where masked, and scaled to make a sample's error relative."""
+    """Shaped like `target`: zero where it does not count, and else one over `loss_scale`."""
     spacing: tuple[float, ...]
     work: Work = field(default_factory=Work)
 
@@ -45,14 +46,9 @@ class FieldProblem:
         """Lay a batch out."""
         batch = batch.map(lambda x: x.double() if x.is_floating_point() else x)
         signal, apart = surrogate.encode(batch.tensors(INPUTS), batch.response.shape[2:])
-        units, shape = surrogate.units["response"], (len(batch), 1, -1, *[1] * (len(spacing) - 1))
-        counted = (
-            torch.ones_like(batch.response[:, 0].flatten(2)[..., 0])
-            if batch.mask is None
-            else batch.mask
-        )
-        weights = (counted / loss_scale(surrogate, batch)[:, None]).view(shape)
-        target = batch.masked(units.encode(batch.response))
+        scale = loss_scale(surrogate, batch).view(-1, *[1] * (batch.response.ndim - 1))
+        weights = batch.counted / scale
+        target = bridge_gaps(surrogate.normalisers["response"].encode(batch.response))
         return cls(signal, apart.get("initial"), target, weights, spacing)
 
     def __len__(self) -> int:
