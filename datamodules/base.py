@@ -27,6 +27,16 @@ class Splits:
     """For windows of continuous records, the steps at the start of each that do not count."""
     more_tests: dict[str, Samples] = field(default_factory=dict)
     """Further test sets, which are reported by name."""
+    records: list[Trajectories] = field(default_factory=list)
+    """The training part of each continuous record with no space axis: uncut, and in float64."""
+    spacings: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    """For those of `more_tests` that lie on another grid, its spacing."""
+    units: dict[str, list[str | None]] = field(default_factory=dict)
+    """By role and channel, and under "axes" for time and space. Empty if none is known."""
+
+    def spacing_of(self, test: str) -> tuple[float, ...]:
+        """Return the spacing of one of `more_tests`."""
+        return self.spacings.get(test, self.spacing)
 
 
 class TrajectoryData(LightningDataModule, ABC):
@@ -45,6 +55,8 @@ class TrajectoryData(LightningDataModule, ABC):
 
     narrow = False
     """Whether training batches may be in float32. A model sets this."""
+    model_spec: DataSpec | None = None
+    """The data of a fitted model that is to be tested. Files are converted to its units."""
 
     def __init__(
         self,

@@ -1,21 +1,24 @@
 """What files and arrays in memory share: from recordings to the three splits."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from datamodules.base import Splits, TrajectoryData
 from datamodules.files import windows
 from datamodules.files.recording import Recording, stem
 from datamodules.files.segments import Segment, Segments
 from lfno.core.grid import check_at_least
-from lfno.data import MAX_VALUES, Samples, channel_names
+from lfno.data import MAX_VALUES, Samples, Trajectories, channel_names
 from lfno.errors import InputError
 
 IN_MEMORY = 2**26  # Values in a split, up to which it is read once and kept.
+_UNCUT_VALUES = 2**24  # In `Splits.records`.
 _LONG = 4096  # Steps in a record, from which it is cut into windows.
 _FEWEST_WINDOWS, _SHORTEST_WINDOW = 6, 512
 Parts = list[list[Segment]]
@@ -144,6 +147,7 @@ class RecordedData(TrajectoryData):
                 scored[split - 1] = _samples(
                     runs, known=min(known, *(0 if uncut else s.lead for s in runs))
                 )
+        whole = _uncut(train) if len(train[0].recording.spacing) == 1 else []
         if window is not None:
             train = [w for s in train for w in windows.windows(s, window, warm_up, self.overlap)]
         assert scored[0] and scored[1]
@@ -155,6 +159,7 @@ class RecordedData(TrajectoryData):
             names,
             warm_up=min(segment.lead for segment in train),
             more_tests={name: from_unknown_state([segment]) for name, segment in named.items()},
+            records=whole,
         )
 
     def _window(self, records: Sequence[Segment]) -> tuple[int | None, int]:
@@ -188,6 +193,14 @@ def _samples(segments: Sequence[Segment], known: int = 0) -> Samples:
             "it with `--data.window`."
         )
     return data if len(data) * data.values_per_sample > IN_MEMORY else data[:]
+
+
+def _uncut(records: Sequence[Segment]) -> list[Trajectories]:
+    """Read each record on its own, or the same share of each if they are too large together."""
+    values = sum(record.length * record.recording.values_per_step for record in records)
+    share = min(1.0, _UNCUT_VALUES / values)
+    starts = [x._replace(stop=x.start + math.ceil(share * x.length), lead=0) for x in records]
+    return [Segments([start])[:].map(torch.Tensor.double) for start in starts]
 
 
 def _channel_names(arrays: list[str], channels: int) -> list[str]:
