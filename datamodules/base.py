@@ -10,7 +10,7 @@ from lightning.pytorch import LightningDataModule
 
 from datamodules.loader import Loader
 from lfno.core.grid import check_at_least
-from lfno.data import DataSpec, Samples, Trajectories
+from lfno.data import DataSpec, Samples, Score, Trajectories
 from lfno.errors import InputError
 
 
@@ -51,8 +51,11 @@ class TrajectoryData(LightningDataModule, ABC):
         fold: The fold that tests, from 0.
         seed: Seeds the split and any simulation, apart from `--seed_everything`.
         resident: Keep the training split on the trainer's device, and cut the batches there.
+        score: The error that training, the search and the choice of checkpoint lower: `nrmse`, or
+            `rel_l2` as in the papers. By default `nrmse`, and `rel_l2` for simulated equations.
     """
 
+    default_score: Score = "nrmse"
     narrow = False
     """Whether training batches may be in float32. A model sets this."""
     model_spec: DataSpec | None = None
@@ -69,6 +72,7 @@ class TrajectoryData(LightningDataModule, ABC):
         fold: int = 0,
         seed: int = 0,
         resident: bool = False,
+        score: Score | None = None,
     ) -> None:
         super().__init__()
         check_at_least(1, batch_size=batch_size)
@@ -89,7 +93,7 @@ class TrajectoryData(LightningDataModule, ABC):
         self.batch_size, self.batches_per_epoch = batch_size, batches_per_epoch
         self.validation_share, self.test_share = validation_share, test_share
         self.folds, self.fold, self.seed = folds, fold, seed
-        self.resident = resident
+        self.resident, self._score = resident, score
 
     @abstractmethod
     def load(self) -> Splits:
@@ -104,7 +108,14 @@ class TrajectoryData(LightningDataModule, ABC):
     def spec(self) -> DataSpec:
         """The channels, grid and statistics of the training split."""
         splits = self.splits
-        return DataSpec.of(splits.train, splits.spacing, splits.names, splits.warm_up)
+        return DataSpec.of(
+            splits.train, splits.spacing, splits.names, splits.warm_up, splits.units, self.score
+        )
+
+    @property
+    def score(self) -> Score:
+        """The error that a fit lowers."""
+        return self._score or self.default_score
 
     @property
     def tags(self) -> set[str]:

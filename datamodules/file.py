@@ -12,7 +12,7 @@ from datamodules.files.readers import ArrayFile
 from datamodules.files.recording import NamesByRole, Reading, Recording, listed
 from datamodules.files.segments import Segment
 from datamodules.recorded import Parts, RecordedData, check_alike, whole_samples
-from lfno.data import INPUTS
+from lfno.data import INPUTS, Score
 from lfno.errors import InputError
 
 Names = str | int | list[str | int] | None
@@ -169,6 +169,12 @@ class ArrayData(RecordedData):
     @property
     def tags(self) -> set[str]:
         return self.source.tags if isinstance(self.source, TrajectoryData) else super().tags
+
+    @property
+    def score(self) -> Score:
+        if isinstance(self.source, TrajectoryData):
+            return self._score or self.source.score
+        return super().score
 
     def load(self) -> Splits:
         return self.source.splits if isinstance(self.source, TrajectoryData) else super().load()

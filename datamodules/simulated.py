@@ -32,6 +32,8 @@ class SimulatedData(TrajectoryData):
         outputs: The variables to predict, or `all`. By default the equation's first.
     """
 
+    default_score = "rel_l2"
+
     def __init__(
         self,
         equation: System,

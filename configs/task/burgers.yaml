@@ -6,3 +6,4 @@ data:
     initial: x
     outputs: y
     spacing: [0.06, 0.0625]
+    score: rel_l2

@@ -6,3 +6,4 @@ data:
     outputs: u_*
     axes: sample,x,time
     spacing: [t, x]
+    score: rel_l2

@@ -4,3 +4,4 @@ data:
     equation:
       class_path: datamodules.ODEFunction
     samples: 120
+    score: nrmse

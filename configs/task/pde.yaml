@@ -7,3 +7,4 @@ data:
     steps: 50
     step: 0.02
     outputs: all
+    score: nrmse
