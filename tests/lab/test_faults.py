@@ -4,13 +4,10 @@ import os
 import shutil
 import signal
 import time
-from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import yaml
-from numpy.testing import assert_allclose
 
 import lfno
 from lfno.inference import checkpoint
@@ -18,7 +15,6 @@ from lfno.reporting.trust import check_config
 
 DATA = "--data.samples 20 --data.steps 64 --data.batches_per_epoch 5"
 FIT = f"fit --task duffing_c05 --operator fno {DATA}"
-STORED = Path(__file__).parents[1] / "format_1"
 
 
 def error(folder):
@@ -201,16 +197,6 @@ def test_nothing_that_a_checkpoint_or_its_folder_names_is_imported(run, refusal,
         "fit --ckpt_path last.ckpt",
     ):
         assert "LFNO_TRUST=planted" in refusal(command)
-
-
-@pytest.mark.parametrize("name", ["lfno", "picard"])
-def test_a_stored_run_of_format_1_predicts_and_resumes(lfno_cli, tmp_path, name):
-    run = shutil.copytree(STORED / name, tmp_path / name)
-    forcing = 0.3 * np.sin(0.05 * np.arange(64))[None, None]
-    expected = json.loads((run / "expected.json").read_text())
-    assert_allclose(lfno.load(run / "last.ckpt").predict(forcing)[0, 0], expected, atol=1e-5)
-    lfno_cli("fit --trainer.max_epochs 3 --ckpt_path", run / "last.ckpt")
-    assert len((run / "curve.csv").read_text().split()) == 4
 
 
 def test_a_preconditioned_fit_resumes_only_as_one(lfno_cli, refusal, tmp_path):

@@ -1,0 +1,95 @@
+seed_everything: 0
+run_dir: null
+ckpt_path: null
+log_checkpoint: false
+labels:
+  recipe: tuned
+  operator: picard
+  task: file
+operator:
+  class_path: lfno.Picard
+  init_args:
+    states: null
+    units: null
+    general: null
+    interpolation: null
+    max_step: null
+    members: 3
+model:
+  class_path: lfno.training.RecordPicardModule
+  init_args:
+    tolerance: 1.0e-05
+    search_budget: 1.0
+data:
+  class_path: datamodules.FileData
+  init_args:
+    path: scarce.csv
+    inputs: force
+    outputs: position
+    initial: null
+    parameters: null
+    spacing: 0.1
+    time: null
+    resample: false
+    axes: null
+    validation_path: null
+    test_path: null
+    pattern: null
+    join: false
+    split_labels: null
+    train_range: null
+    test_ranges: null
+    window: null
+    warm_up: null
+    overlap: 1
+    known_outputs: 50
+    batch_size: 256
+    batches_per_epoch: 1
+    validation_share: 0.1
+    test_share: 0.1
+    folds: null
+    fold: 0
+    seed: 0
+    resident: false
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 2
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: false
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
