@@ -4,15 +4,25 @@ import csv
 import io
 import os
 import secrets
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from lfno.errors import InputError
+
+# Windows cannot replace a file while another process reads it, and a reader soon finishes.
+_WAIT_FOR_READERS = 10.0 if os.name == "nt" else 0.0
+_SECONDS_BETWEEN_TRIES = 0.05
+
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file that takes the place of `path` once it is complete."""
+def atomic_write(path: Path, *, overwrite: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that appears at `path` once it is complete.
+
+    Without `overwrite`, only one of several writers gets the path, and the others are refused.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
@@ -20,9 +30,35 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        if overwrite:
+            _replace(partial, path)
+        else:
+            _add(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    deadline = time.monotonic() + _WAIT_FOR_READERS
+    while True:
+        try:
+            partial.replace(path)
+            return
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+
+
+def _add(partial: Path, path: Path) -> None:
+    try:
+        try:
+            path.hardlink_to(partial)
+        except OSError:  # Some file systems have no links. An empty file then holds the name.
+            path.touch(exist_ok=False)
+            _replace(partial, path)
+    except FileExistsError:
+        raise InputError(f"{path} exists already, and is never overwritten.") from None
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
