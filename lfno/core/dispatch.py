@@ -13,6 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lfno.core.kernel_cache import keep_on_disk
+from lfno.core.threads import safely_parallel
+from lfno.core.threads import share_threads as share_threads
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -22,9 +26,25 @@ _remembered: WeakKeyDictionary[nn.Module, tuple[Any, Any]] = WeakKeyDictionary()
 _plain = ContextVar("plain", default=False)
 
 
-def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Compile a function with numba on first use, and keep the result on disk."""
-    return numba.njit(cache=True, nogil=True, fastmath=FAST_MATH, error_model="numpy", **options)
+def kernel(*, parallel: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Compile a function with numba on first use, and keep the result on disk.
+
+    A kernel may take other kernels as arguments. A `parallel` one is called from Python only.
+    """
+    options = {"nogil": True, "fastmath": FAST_MATH, "error_model": "numpy"} | options
+
+    def compiled(function: Callable[..., Any], **more: Any) -> Any:
+        result = numba.njit(**options, **more)(function)
+        keep_on_disk(result)
+        return result
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        if not parallel:
+            return compiled(function)
+        forms = compiled(function, parallel=True), compiled(function)
+        return wraps(function)(safely_parallel(*forms))
+
+    return decorate
 
 
 @contextmanager
@@ -46,16 +66,6 @@ def tuned_float32(*tensors: Tensor) -> bool:
     """Whether a tuned CPU kernel that computes in float32 may serve these tensors."""
     narrow = all(tensor.dtype in (torch.float32, torch.complex64) for tensor in tensors)
     return narrow and tuned_path(tensors[0])
-
-
-def share_threads(jobs: int | None = None) -> int:
-    """Give numba as many threads as torch has, or as there are jobs, and return their number."""
-    threads = torch.get_num_threads()
-    used = min(threads if jobs is None else max(jobs, 1), threads, numba.config.NUMBA_NUM_THREADS)
-    numba.set_num_threads(used)
-    if torch.get_num_threads() != threads:  # Starting numba's OpenMP pool resets torch's count.
-        torch.set_num_threads(threads)
-    return used
 
 
 def fresh(*shape: int) -> Tensor:
