@@ -1,0 +1,1 @@
+"""The models that identification fits: their elements, and how they are marched through time."""

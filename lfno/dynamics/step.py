@@ -1,0 +1,240 @@
+"""`StateSpace.advance` compiled, in float64: one step, and that step's derivatives."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from lfno.core.dispatch import kernel
+from lfno.dynamics.element import SIGNATURE, Element
+from lfno.dynamics.state_space import SLOTS
+
+# These loops allocate nothing, and counting references to their views would double their cost.
+loop = kernel(_nrt=False)
+inlined = kernel(_nrt=False, forceinline=True)
+
+_WORTH_BLAS = 400  # Multiplications in a matrix product, below which calling BLAS costs more.
+
+
+class Stepper(NamedTuple):
+    """A model and its step, as the kernels take them."""
+
+    dynamics: np.ndarray
+    hidden: np.ndarray
+    readout: np.ndarray
+    reach: np.ndarray
+    functions: np.ndarray
+    """Each unit's `Element.address`."""
+    first_argument: np.ndarray
+    """Each unit's first row of `hidden`, and then the number of rows."""
+    tableau: np.ndarray
+    """(stage, state, state × slot)"""
+    spans: np.ndarray
+    """For each state, the columns of the tableau that its block of A covers. A modal A has small
+    blocks, so its step costs time in proportion to its size."""
+
+    @classmethod
+    def of(
+        cls, weights: Sequence[np.ndarray], units: Sequence[Element], tableau: np.ndarray
+    ) -> "Stepper":
+        """Lay out (dynamics, hidden, readout, reach), the units, and an `etd_tableau`."""
+        dynamics, hidden, readout, reach = (np.array(x, order="C") for x in weights)
+        coupled = tableau[3, :, :, 0] != 0
+        coupled |= (tableau[0, :, :, 1] != 0) | np.eye(len(dynamics), dtype=bool)
+        spans = np.stack([coupled.argmax(1), len(coupled) - coupled[:, ::-1].argmax(1)], axis=1)
+        return cls(
+            dynamics,
+            hidden,
+            readout,
+            reach,
+            np.array([unit.address for unit in units], np.uint64),
+            np.cumsum([0, *(unit.arguments for unit in units)]).astype(np.uint64),
+            np.ascontiguousarray(tableau).reshape(4, len(dynamics), -1),
+            (SLOTS * spans).astype(np.uint64),
+        )
+
+
+class Stages(NamedTuple):
+    """Room for one step."""
+
+    features: np.ndarray
+    """(stage, feature). A fifth row starts with the next state."""
+    slopes: np.ndarray
+    """(stage, argument)"""
+    known: np.ndarray
+    """(state × slot)"""
+
+
+class Derivatives(NamedTuple):
+    """Room for the derivatives of a step's results: the next state, and then the outputs."""
+
+    by_state: np.ndarray
+    """(state, result)"""
+    by_row: np.ndarray
+    """(stage, row, result), by the value of each row of dynamics, hidden and readout."""
+    by_stage: np.ndarray
+    """(stage, state, result), by what each row of the tableau gives."""
+    by_known: np.ndarray
+    by_unit: np.ndarray
+    unit_effects: np.ndarray
+    """The units' columns of `dynamics`, transposed."""
+    state_effects: np.ndarray
+    """The states' columns of `hidden`, transposed."""
+
+
+@kernel()
+def new_stages(model: Stepper) -> Stages:
+    """Allocate what `advance` writes."""
+    size, width = model.dynamics.shape
+    return Stages(np.ones((5, width)), np.zeros((4, len(model.hidden))), np.zeros(SLOTS * size))
+
+
+@kernel()
+def new_derivatives(model: Stepper) -> Derivatives:
+    """Allocate what `differentiate` writes, and fill in what never changes."""
+    size, outputs, (arguments, reads) = len(model.dynamics), len(model.readout), model.hidden.shape
+    results = size + outputs
+    by_row, by_stage = np.zeros((4, results + arguments, results)), np.zeros((4, size, results))
+    for a in range(size):
+        by_stage[3, a, a] = 1.0
+    for o in range(outputs):
+        by_row[0, size + arguments + o, size + o] = 1.0
+    return Derivatives(
+        np.zeros((size, results)),
+        by_row,
+        by_stage,
+        np.zeros((SLOTS * size, results)),
+        np.zeros((len(model.functions), results)),
+        model.dynamics[:, reads:].T.copy(),
+        model.hidden[:, :size].T.copy(),
+    )
+
+
+@inlined
+def advance(model: Stepper, state: np.ndarray, drive: np.ndarray, stages: Stages) -> None:
+    """Take a step from a state, with the (3, input) stage inputs."""
+    features, known = stages.features, stages.known
+    size, width = model.dynamics.shape
+    for a in range(size):
+        known[at(SLOTS * a)] = features[0, a] = state[a]
+    for i in range(4):
+        for c in range(drive.shape[1]):
+            features[i, at(size + c)] = drive[(i + 1) // 2, c]
+        _evaluate_units(model, features[i], stages.slopes[i])
+        for a in range(size):
+            total = 0.0
+            for j in range(at(size), at(width)):
+                total += model.dynamics[a, j] * features[i, j]
+            known[at(SLOTS * a + i + 1)] = total
+        for a in range(size):
+            total = 0.0
+            for first in range(model.spans[a, 0], model.spans[a, 1], at(SLOTS)):
+                for slot in range(i + 2):
+                    total += model.tableau[i, a, at(first + at(slot))] * known[first + at(slot)]
+            features[i + 1, a] = total
+
+
+@inlined
+def _evaluate_units(model: Stepper, features: np.ndarray, slopes: np.ndarray) -> None:
+    reads = model.hidden.shape[1]
+    for u in range(len(model.functions)):
+        first, last = model.first_argument[u], model.first_argument[u + 1] - at(1)
+        a = b = dot(model.hidden[first], features, reads)
+        if last != first:
+            b = dot(model.hidden[last], features, reads)
+        value, by_a, by_b = _call(model.functions[u], a, b, model.reach[u])
+        features[at(reads + u)] = value
+        slopes[last] = by_b
+        slopes[first] = by_a
+
+
+@loop
+def differentiate(model: Stepper, stages: Stages, into: Derivatives) -> None:
+    """Differentiate the step just taken, backwards through its stages."""
+    size, (arguments, reads) = len(model.dynamics), model.hidden.shape
+    by_state, by_row, by_stage, by_known, by_unit, unit_effects, state_effects = into
+    for j in range(len(by_known)):
+        for r in range(by_known.shape[1]):
+            by_known[j, r] = 0.0
+    for i in range(3, -1, -1):
+        for a in range(size):
+            for j in range(model.spans[a, 0], model.spans[a, 1]):
+                if model.tableau[i, a, j] != 0.0:
+                    add_scaled(by_known[j], model.tableau[i, a, j], by_stage[i, a])
+        for a in range(size):
+            set_scaled(by_row[i, a], 1.0, by_known[at(SLOTS * a + i + 1)])
+        multiply(unit_effects, by_row[i, :size], by_unit)
+        for u in range(len(by_unit)):
+            for o in range(len(model.readout) if i == 0 else 0):
+                by_unit[u, at(size + o)] += model.readout[o, at(reads + u)]
+            for row in range(model.first_argument[u], model.first_argument[u + 1]):
+                set_scaled(by_row[i, at(size) + row], stages.slopes[i, row], by_unit[u])
+        by_argument = by_row[i, size : size + arguments]
+        multiply(state_effects, by_argument, by_stage[i - 1] if i else by_state)
+    for a in range(size):
+        add_scaled(by_state[a], 1.0, by_known[at(SLOTS * a)])
+        for o in range(len(model.readout)):
+            by_state[a, at(size + o)] += model.readout[o, a]
+
+
+@inlined
+def multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
+    """Write a matrix product."""
+    if left.size * right.shape[1] >= _WORTH_BLAS:
+        _blas_multiply(left, right, product)
+        return
+    for i in range(len(left)):
+        for j in range(right.shape[1]):
+            total = 0.0
+            for k in range(len(right)):
+                total += left[i, k] * right[k, j]
+            product[i, j] = total
+
+
+@kernel(_nrt=True)
+def _blas_multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
+    np.dot(left, right, product)
+
+
+@inlined
+def dot(left: np.ndarray, right: np.ndarray, count: int) -> float:
+    """Return the inner product of two vectors' first entries."""
+    total = 0.0
+    for j in range(count):
+        total += left[j] * right[j]
+    return total
+
+
+@inlined
+def add_scaled(row: np.ndarray, gain: float, values: np.ndarray) -> None:
+    """row += gain × values."""
+    for j in range(len(values)):
+        row[j] += gain * values[j]
+
+
+@inlined
+def set_scaled(row: np.ndarray, gain: float, values: np.ndarray) -> None:
+    """row = gain × values."""
+    for j in range(len(row)):
+        row[j] = gain * values[j]
+
+
+@inlined
+def at(index: int) -> int:
+    """An unsigned index, which spares numba its check for a negative one."""
+    return numba.uintp(index)
+
+
+@intrinsic
+def _call(typing: Any, address: Any, a: Any, b: Any, reach: Any) -> Any:
+    """Call a compiled element by its address, so that one compiled kernel serves every element."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = context.get_value_type(signature.return_type)
+        kind = ir.FunctionType(result, [ir.DoubleType()] * 3)
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+
+    return SIGNATURE.return_type(numba.uint64, *SIGNATURE.args), generate

@@ -1,0 +1,1 @@
+"""Finding a model's form and weights from data. Nothing here imports Lightning."""

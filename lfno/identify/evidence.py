@@ -1,0 +1,93 @@
+"""The one rule for whether a model is better than another."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.fft
+import scipy.special
+
+FALSE_ALARMS = 0.01
+"""How often the rule may take a larger model that only fits noise."""
+LEAST_GAIN = 0.01
+"""A change must lower the error by this share, however sure it is, or a search would never end."""
+
+# Validation counts for at least this much, however short it is: it alone is a true free run.
+_LEAST_VALIDATION_SHARE = 0.25
+_LAGS_A_STEP = 1 / 16  # Correlations are summed over this share of a series.
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known about a fitted model's error on new data."""
+
+    training: float
+    validation: float
+    """Both are RMS errors."""
+    freedom: float
+    """The number of weights that were fitted."""
+    observations: float
+    """How many independent values the training residual holds."""
+    held_out: float
+    """The size of the validation data, over that of the training data."""
+
+    @property
+    def validation_share(self) -> float:
+        """The weight of validation in the pooled error."""
+        return max(self.held_out / (1 + self.held_out), _LEAST_VALIDATION_SHARE)
+
+    def log_error(self, observations: float) -> float:
+        """Pool the validation error with Akaike's final prediction error, as a logarithm."""
+        tiny = np.finfo(float).tiny
+        predicted = math.log(self.training + tiny) + self.freedom / observations
+        share = self.validation_share
+        return (1 - share) * predicted + share * math.log(self.validation + tiny)
+
+
+def is_better(challenger: Evidence, incumbent: Evidence) -> bool:
+    """Whether to change models. Of two sizes, the larger must win by more than chance would."""
+    if not math.isfinite(challenger.training + challenger.validation):
+        return False
+    if not math.isfinite(incumbent.training + incumbent.validation):
+        return True
+    # The better fit's residual is the better picture of the noise.
+    closer = min(challenger, incumbent, key=lambda evidence: evidence.training)
+    count = closer.observations
+    gain = incumbent.log_error(count) - challenger.log_error(count)
+    extra = challenger.freedom - incumbent.freedom
+    margin = max(_by_chance(abs(extra), closer), LEAST_GAIN)
+    if extra < -0.5:
+        return gain > -margin / 2  # Half, so that a change and its undoing cannot take turns.
+    return gain > margin
+
+
+def _by_chance(extra: float, evidence: Evidence) -> float:
+    """Return the gain that so many useless weights exceed at the rate of `FALSE_ALARMS`.
+
+    In units of 1 / (2 observations), they gain a χ² on the training data, less Akaike's 2 each. On
+    the validation data they lose 1 each, give or take a normal term that grows as it shrinks.
+    """
+    share = evidence.validation_share
+    variance = extra * (2 * (1 - share) ** 2 + 4 * share**2 / evidence.held_out)
+    skew = 1 - share  # The χ²'s long tail, which the normal quantile misses for few weights.
+    quantile = scipy.special.ndtri(1 - FALSE_ALARMS)
+    return (quantile * math.sqrt(variance) - extra + skew * quantile) / (2 * evidence.observations)
+
+
+def correlation_length(residuals: np.ndarray) -> float:
+    """Return how many steps of (..., time) residuals are worth one independent value.
+
+    This is Bartlett's Σ ρ², over all lags. Products of two halves of the data estimate it, since
+    the squares of one estimate would add up its own noise. Zero stands for not measured.
+    """
+    half = residuals.shape[-1] // 2
+    lags = max(1, int(_LAGS_A_STEP * residuals.shape[-1]))
+    correlations = []
+    for part in (residuals[..., :half], residuals[..., half : 2 * half]):
+        size = scipy.fft.next_fast_len(half + lags, real=True)
+        power = np.abs(scipy.fft.rfft(part, size)) ** 2
+        covariance = scipy.fft.irfft(power.reshape(-1, power.shape[-1]).sum(0), size)[: lags + 1]
+        if not covariance[0] > 0:
+            return 1.0
+        correlations.append(covariance[1:] / covariance[0])
+    return max(1.0, 1 + 2 * float(correlations[0] @ correlations[1]))
