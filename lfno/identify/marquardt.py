@@ -116,7 +116,9 @@ def minimise(
         if here.residuals.loss <= enough:
             status = Status.CLOSE_ENOUGH
         elif stalled:
-            status = Status.CONVERGED if _is_flat(objective, here, equations, gain) else Status.STALLED
+            status = (
+                Status.CONVERGED if _is_flat(objective, here, equations, gain) else Status.STALLED
+            )
         elif settled or slow:
             status = Status.CONVERGED
         elif len(merits) > steps or not may_continue():
