@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lfno.errors import InputError
+from lfno.excitation import Excitation, bandwidth
 
 INPUTS = ("forcing", "initial", "parameters")
 ROLES = (*INPUTS, "response")
@@ -169,6 +170,8 @@ class DataSpec:
     """Whether a field's forcing has a time axis only."""
     parameter_fields: bool = False
     """Whether the parameters have the space axes."""
+    excitation: Excitation | None = None
+    """The forcing's frequency content, if it was measured."""
 
     @classmethod
     def of(
@@ -182,7 +185,9 @@ class DataSpec:
     ) -> "DataSpec":
         """Measure the training split."""
         first = train[: max(1, min(64, 2**24 // train.values_per_sample))].bridged()
-        band = max(_band(x, spacing[0]) for x in first.tensors(("forcing", "response")).values())
+        band = max(
+            bandwidth(x, spacing[0]) for x in first.tensors(("forcing", "response")).values()
+        )
         moments = defaultdict(list)
         for block in train.blocks(2**22):
             for role, values in block.tensors(ROLES).items():
@@ -200,6 +205,8 @@ class DataSpec:
         shape = tuple(first.response.shape[2:])
         axes = {role: values.ndim - 2 for role, values in first.tensors(INPUTS).items()}
         has_history = first.initial is not None and axes["initial"] == len(shape)
+        forcings = (block.tensors()["forcing"] for block in train.blocks(2**20))
+        varies_in_time = "forcing" in axes and shape[0] > 1
         return cls(
             shape,
             spacing,
@@ -212,13 +219,15 @@ class DataSpec:
             history=first.tensors()["initial"].shape[2] if has_history else None,
             uniform_forcing=axes.get("forcing", len(shape)) < len(shape),
             parameter_fields=axes.get("parameters", 0) > 0,
+            excitation=Excitation.of(forcings, spacing[0]) if varies_in_time else None,
         )
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "DataSpec":
         """Undo `dataclasses.asdict`."""
         statistics = {role: Statistics(**values) for role, values in stored["statistics"].items()}
-        return replace(cls(**stored), statistics=statistics)
+        excitation = Excitation(**stored["excitation"]) if stored.get("excitation") else None
+        return replace(cls(**stored), statistics=statistics, excitation=excitation)
 
     @property
     def extent(self) -> tuple[float, ...]:
@@ -290,14 +299,3 @@ def _moments(values: Tensor, counted: Tensor) -> Tensor:
     low = torch.where(kept, rows, math.inf).amin(1)
     high = torch.where(kept, rows, -math.inf).amax(1)
     return torch.stack([count, mean, variance, low, high])
-
-
-def _band(signal: Tensor, step: float) -> float:
-    length = signal.shape[2]
-    series = signal.double().movedim(2, -1).transpose(0, 1).flatten(1, -2)
-    tapered = (series - series.mean(-1, keepdim=True)) * torch.hann_window(
-        length, dtype=series.dtype
-    )
-    power = torch.fft.rfft(tapered).abs().square().sum(1).cumsum(-1)
-    cycles = int((power < 0.99 * power[:, -1:]).sum(-1).max())
-    return min(1.5 * 2 * math.pi * max(cycles, 2) / (length * step), math.pi / step)

@@ -37,3 +37,7 @@ class Interrupted(KeyboardInterrupt):
 
 class ExtrapolationWarning(UserWarning):
     """A prediction left the range seen in training."""
+
+
+class FailedModelWarning(UserWarning):
+    """A prediction came from a model whose fit had the verdict `failed`."""

@@ -67,11 +67,3 @@ def _powers(z: Tensor, lags: Tensor) -> Tensor:
 def as_pairs(values: Tensor) -> Tensor:
     """Interleave the real and imaginary parts along the last axis."""
     return torch.view_as_real(values).flatten(-2)
-
-
-def matrix_powers(matrix: Tensor, length: int) -> Tensor:
-    """Return matrix⁰ to matrix^(length - 1) as (length, n, n), by doubling."""
-    powers = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)[None]
-    while len(powers) < length:
-        powers, matrix = torch.cat([powers, powers @ matrix]), matrix @ matrix
-    return powers[:length]

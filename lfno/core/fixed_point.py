@@ -11,24 +11,36 @@ from torch.autograd.function import once_differentiable
 
 from lfno.core.cpu import marching
 from lfno.core.dispatch import as_array, share_threads, tuned_path
-from lfno.core.exponentials import matrix_phi_functions, matrix_powers
-from lfno.core.green import GreenFunction, quadrature_taps
 from lfno.core.state_space import StateSpace, etd_tableau
 
 _BLOCK = 2**13  # Steps differentiated at a time, so that the temporaries stay in cache.
 
 
 def iterate(
-    model: StateSpace, start: Tensor, inputs: Tensor, step: float, iterations: int
+    model: StateSpace, start: Tensor, drive: Tensor, step: float, iterations: int
 ) -> Tensor:
-    """Return the states after some Picard iterations on inputs shaped (batch, time, input)."""
-    phi = matrix_phi_functions(step * model.linear)
-    powers = matrix_powers(phi[..., 0], inputs.shape[1])
-    taps = torch.einsum("toa,aik->iokt", powers, step * quadrature_taps(phi[..., 1:]))
-    green = GreenFunction.causal(taps[None])
-    states = free = torch.einsum("toi,bi->bto", powers, start)
+    """Return the states after some Picard iterations, as (batch, time, state).
+
+    The integral over each step is the march's own, so the march is the exact limit.
+    """
+    tableau = etd_tableau(model.linear, step)
+    transition = tableau[-1, :, : len(model.dynamics)]
+    sources = start.new_zeros(len(start), drive.shape[1] - 1, start.shape[1])
+    states = _propagate(transition, start, sources)
     for _ in range(iterations):
-        states = free + green(model.nonlinearity(states, inputs).mT[:, None])[:, 0].mT
+        before = states[:, :-1]
+        sources = model.advance(tableau, before, drive[:, :-1]) - before @ transition.T
+        states = _propagate(transition, start, sources)
+    return states
+
+
+def _propagate(transition: Tensor, start: Tensor, sources: Tensor) -> Tensor:
+    """Solve z[k + 1] = transition z[k] + sources[k] at all times at once, by recursive doubling."""
+    states, shift = torch.cat([start[:, None], sources], dim=1), 1
+    while shift < states.shape[1]:
+        carried = states[:, shift:] + states[:, :-shift] @ transition.T
+        states = torch.cat([states[:, :shift], carried], dim=1)
+        transition, shift = transition @ transition, 2 * shift
     return states
 
 

@@ -49,6 +49,19 @@ class StateSpace(NamedTuple):
         )
         return torch.cat([phi, torch.where(self.kinds == TANH, x.tanh(), polynomial)], dim=-1)
 
+    def rate(self, state: Tensor, inputs: Tensor) -> Tensor:
+        """Return dz/dt."""
+        return self.features(state, inputs) @ self.dynamics.T
+
+    def jacobian(self, state: Tensor, inputs: Tensor) -> Tensor:
+        """Return the derivative of dz/dt by z, as (..., state, state)."""
+        phi, x = self.arguments(state, inputs)
+        near = x.clamp(-self.reach, self.reach)
+        polynomial = torch.where(self.kinds == SQUARE, 2 * near, 3 * near**2)
+        slopes = torch.where(self.kinds == TANH, 1 - x.tanh() ** 2, polynomial)
+        gains = self.dynamics[:, phi.shape[-1] :] * slopes[..., None, :]
+        return self.linear + gains @ self.hidden[:, : len(self.dynamics)]
+
     def nonlinearity(self, state: Tensor, inputs: Tensor) -> Tensor:
         """Return N = dz/dt - A z."""
         size = len(self.dynamics)

@@ -1,6 +1,7 @@
 """An operator's class and options, before the data has said how many channels there are."""
 
 import inspect
+import json
 from typing import Any
 
 from torch import nn
@@ -24,6 +25,12 @@ class Blueprint:
         """Return a copy with some options replaced."""
         return Blueprint(self.kind, **self.options | options)
 
+    def all_options(self) -> dict[str, Any]:
+        """Return the options, with every default that JSON can hold spelled out."""
+        named = list(inspect.signature(self.kind).parameters.values())[2:]  # After the channels.
+        defaults = {x.name: x.default for x in named if x.name not in FACTS}
+        return {name: x for name, x in defaults.items() if _survives_json(x)} | self.options
+
     def takes(self, name: str) -> bool:
         """Whether the operator's `forward` has an argument, such as `initial` or `measured`."""
         return name in inspect.signature(self.kind.forward).parameters
@@ -35,4 +42,16 @@ class Blueprint:
         facts = {"initial_channels": apart, "extent": spec.extent, "band": spec.band, "spec": spec}
         facts = {name: fact for name, fact in facts.items() if name in named}
         inputs = sum(map(spec.operator_channels, INPUTS)) - apart
-        return self.kind(inputs, spec.channels("response"), **facts | self.options)
+        options = dict(self.options)
+        for name, value in options.items():  # JSON and YAML turn a tuple into a list.
+            if isinstance(value, list) and name in named and isinstance(named[name].default, tuple):
+                options[name] = tuple(value)
+        return self.kind(inputs, spec.channels("response"), **facts | options)
+
+
+def _survives_json(value: Any) -> bool:
+    try:
+        restored = json.loads(json.dumps(value))
+    except TypeError:
+        return False
+    return restored == (list(value) if isinstance(value, tuple) else value)

@@ -20,9 +20,9 @@ from lfno.data import DataSpec
 from lfno.errors import InputError
 from lfno.files import write_bytes
 from lfno.inference.blueprint import Blueprint
+from lfno.inference.migration import FORMAT, migrated
 from lfno.inference.surrogate import Surrogate
 
-FORMAT = 1
 _PREFIX = "surrogate."
 
 
@@ -33,8 +33,9 @@ def describe(surrogate: Surrogate) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "operator": kind.__name__ if ours else f"{kind.__module__}.{kind.__qualname__}",
-        "options": json.dumps(surrogate.blueprint.options),
+        "options": json.dumps(surrogate.blueprint.all_options()),
         "spec": asdict(surrogate.spec),
+        "metrics": json.dumps(surrogate.metrics),
     }
 
 
@@ -78,16 +79,23 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
         OSError,
     ) as error:
         raise InputError(f"{file} is not an lfno checkpoint, or it is damaged.") from error
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise InputError(
-            f"{file} has format {version}, and this lfno reads {FORMAT}. Upgrade lfno."
+            f"{file} has format {version}, and this lfno reads up to {FORMAT}. Upgrade lfno."
         )
-    return checkpoint
+    return checkpoint | {"lfno": migrated(checkpoint["lfno"])}
+
+
+def record_metrics(path: Path, metrics: dict[str, Any]) -> None:
+    """Add the results of testing a checkpoint's weights to it."""
+    checkpoint = read(path)
+    checkpoint["lfno"]["metrics"] = json.dumps(metrics)
+    write(checkpoint, path)
 
 
 def restore(checkpoint: dict[str, Any], operator: type[nn.Module] | None = None) -> Surrogate:
     """Rebuild the surrogate in a checkpoint, in the precision it was trained in."""
-    entry = checkpoint["lfno"]
+    entry = migrated(checkpoint["lfno"])
     if operator is None and entry["operator"] not in lfno.OPERATORS:
         raise InputError(
             f"This checkpoint holds {entry['operator']}, and a checkpoint never imports code. "
@@ -98,6 +106,7 @@ def restore(checkpoint: dict[str, Any], operator: type[nn.Module] | None = None)
     )
     with torch.random.fork_rng(devices=[]):
         surrogate = Surrogate(blueprint, DataSpec.from_dict(entry["spec"]))
+    surrogate.metrics = json.loads(entry["metrics"])
     weights = checkpoint["state_dict"].items()
     surrogate.load_state_dict(
         {key.removeprefix(_PREFIX): value for key, value in weights if key.startswith(_PREFIX)},

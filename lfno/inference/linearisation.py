@@ -53,20 +53,20 @@ class OperatingPoint:
             )
         self.state = state
         (self.a, self.b), (self.c, self.d) = (
-            jacobian(f, (state, self.inputs)) for f in (self.rate, self.model.observe)
+            jacobian(f, (state, self.inputs)) for f in (self.model.rate, self.model.observe)
         )
-
-    def rate(self, state: Tensor, inputs: Tensor) -> Tensor:
-        """Return dz/dt."""
-        return self.model.features(state, inputs) @ self.model.dynamics.T
 
     def equilibrium(self, inputs: Tensor, guess: Tensor) -> Tensor | None:
         """Return the state at rest under a constant input, if there is one near the guess."""
         step = self.spec.spacing[0]
         root = scipy.optimize.root(
-            lambda z: step * self.rate(torch.tensor(z), inputs).numpy(), guess.numpy()
+            lambda z: step * self.model.rate(torch.tensor(z), inputs).numpy(), guess.numpy()
         )
         return torch.tensor(root.x) if np.abs(root.fun).max() < 1e-9 else None
+
+    def growth_rate(self) -> float:
+        """Return the largest real part of a pole, which is positive if the model is unstable."""
+        return float(np.linalg.eigvals(self.a.numpy()).real.max())
 
     def modes(self) -> list[Mode]:
         """Return the modes, the most energetic first."""

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from lfno.data import Statistics
 
 _MARGIN = 0.05  # How far past the training range a value may go, as a share of that range.
+_FAR_OFF = 100  # An offset of this many deviations costs float32 two of its seven digits.
+_FLOAT32_SIZES = 1e-30, 1e30
 
 
 class Normaliser(nn.Module):
@@ -16,6 +18,12 @@ class Normaliser(nn.Module):
         columns = [statistics.centre, statistics.deviation, statistics.low, statistics.high]
         # No buffer: `module.float()` must not round a large offset.
         self._table = torch.tensor(columns, dtype=torch.float64)
+        smallest, largest = _FLOAT32_SIZES
+        self.needs_float64 = not all(
+            abs(centre) < _FAR_OFF * deviation and smallest < deviation < largest
+            for centre, deviation in zip(statistics.centre, statistics.deviation, strict=True)
+        )
+        """Whether physical values in float32 would lose their detail."""
         self._placed: dict[tuple[object, ...], tuple[Tensor, ...]] = {}
 
     def encode(self, values: Tensor) -> Tensor:
@@ -44,7 +52,9 @@ class Normaliser(nn.Module):
         return ((rows.amin(2) >= low) & (rows.amax(2) <= high)).all(1)
 
     def _like(self, values: Tensor) -> tuple[Tensor, ...]:
-        dtype = values.dtype if values.is_floating_point() else torch.float64
+        # Integers and half precision must not round the table.
+        least = torch.float32 if values.is_floating_point() else torch.float64
+        dtype = torch.promote_types(values.dtype, least)
         key = dtype, values.device, values.ndim
         if key not in self._placed:
             with torch.inference_mode(False):

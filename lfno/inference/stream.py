@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lfno.core.grid import Spacing
 from lfno.errors import InputError
+from lfno.inference.layout import as_array
 
 if TYPE_CHECKING:
     from lfno.inference.surrogate import Surrogate
@@ -28,7 +29,7 @@ class Stream:
         parameters: ArrayLike | None,
         spacing: Spacing | None,
     ) -> None:
-        if not hasattr(surrogate.operator, "advance"):
+        if not surrogate.traits.has_state:
             raise InputError(
                 f"{surrogate.blueprint.kind.__name__} has no state to carry between pieces; "
                 "`picard` has."
@@ -64,12 +65,11 @@ class Stream:
         """March over a piece's `grid`, or with none to the record's end."""
         surrogate = self._surrogate
         signal, apart = surrogate.encode(given, grid) if grid else (self._carry.inputs[..., :0], {})
-        operator: Any = surrogate.operator
-        response, carry = operator.advance(
+        response, carry = surrogate.operator.advance(
             signal, spacing, carry=self._carry, last=not grid, **apart
         )
         response = surrogate.decode(response, given)
         in_range = surrogate.vet(given, response, spacing, warn=True)
         self._carry = carry
         self.in_range = in_range if self.in_range is None else in_range & self.in_range
-        return response.cpu().numpy()
+        return as_array(response, surrogate.spec.names["response"])

@@ -11,14 +11,23 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lfno.core.grid import Spacing, check_spacing
-from lfno.data import INPUTS, MAX_VALUES, DataSpec, Trajectories, check_finite
-from lfno.errors import DivergenceError, ExtrapolationWarning, InputError, LeftBallError
+from lfno.data import INPUTS, MAX_VALUES, DataSpec, Trajectories
+from lfno.errors import (
+    DivergenceError,
+    ExtrapolationWarning,
+    FailedModelWarning,
+    InputError,
+    LeftBallError,
+)
+from lfno.excitation import too_fast
+from lfno.inference import layout
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.long_records import in_windows
 from lfno.inference.normaliser import Normaliser
 from lfno.inference.stream import Stream
+from lfno.traits import traits_of
 
-_BLOCK = 2**18  # Grid points that `predict` hands an operator at a time, unless it asks for more.
+_BLOCK = 2**18  # Steps in a record, above which an operator that forgets is given it in windows.
 
 
 class Surrogate(nn.Module):
@@ -33,8 +42,9 @@ class Surrogate(nn.Module):
         self.blueprint, self.spec = blueprint, spec
         self.takes_initial, self.takes_measured = map(blueprint.takes, ("initial", "measured"))
         self.metrics: dict[str, Any] = {}
-        """The run's results, if `lfno.fit` returned this."""
-        self.operator = blueprint.build(spec)
+        """The results of the fit that gave these weights, with its `verdict` and `findings`."""
+        self.operator: Any = blueprint.build(spec)
+        self.traits = traits_of(self.operator)
         self.normalisers = {role: Normaliser(values) for role, values in spec.statistics.items()}
 
     def forward(
@@ -62,11 +72,12 @@ class Surrogate(nn.Module):
 
     def _windows(self, steps: int, step: float) -> tuple[int, int] | None:
         """Return the window and its warm-up, in steps, if a record has to be cut."""
-        spec, operator = self.spec, self.operator
-        if hasattr(operator, "memory"):
-            warm_up = math.ceil(operator.memory() / step) if steps > _BLOCK else steps  # type: ignore[operator]
-            return (window, warm_up) if (window := max(_BLOCK // 2, 3 * warm_up)) < steps else None
-        if spec.warm_up is None or getattr(operator, "any_duration", False):
+        spec = self.spec
+        if self.traits.forgets and steps > _BLOCK:
+            warm_up = math.ceil(self.operator.memory() / step)
+            window = max(_BLOCK // 2, 3 * warm_up)
+            return (window, warm_up) if window < steps else None
+        if spec.warm_up is None or self.traits.any_duration:
             return None
         window = math.ceil(spec.extent[0] / step - 1e-6)
         warm_up = min(math.ceil(spec.warm_up * spec.spacing[0] / step), window // 2)
@@ -76,7 +87,12 @@ class Surrogate(nn.Module):
         self, batch: Trajectories, spacing: Spacing | None = None, **options: Any
     ) -> Tensor:
         """Return the response to a batch's inputs."""
-        options |= {"measured": batch.response[:, :, : batch.known]} if batch.known else {}
+        if batch.known:
+            options["measured"] = batch.response[:, :, : batch.known]
+        elif self.traits.has_state and self.spec.warm_up == 0:
+            options["start"] = (
+                "learned"  # A record that was fitted whole is run from its own start.
+            )
         return self(
             **batch.tensors(INPUTS), steps=batch.response.shape[2], spacing=spacing, **options
         )
@@ -97,12 +113,14 @@ class Surrogate(nn.Module):
             if self.takes_initial and "initial" in encoded
             else {}
         )
-        channels = [_spread(role, values, grid) for role, values in encoded.items()]
+        channels = [layout.spread(role, values, grid) for role, values in encoded.items()]
         return torch.cat(channels, 1) if channels else first.new_zeros(len(first), 0, *grid), apart
 
     def decode(self, response: Tensor, given: dict[str, Tensor]) -> Tensor:
-        """Return the operator's output in physical units, and in the precision of the inputs."""
+        """Return the operator's output in physical units, in the inputs' precision if it can be."""
         dtype = torch.promote_types(next(iter(given.values())).dtype, torch.float32)
+        if self.normalisers["response"].needs_float64 and response.device.type != "mps":
+            dtype = torch.float64
         return self.normalisers["response"].decode(response, dtype)
 
     @overload
@@ -134,13 +152,18 @@ class Surrogate(nn.Module):
         """Return the response as an array.
 
         `spacing` defaults to the training grid's, and `steps`, where there is no forcing, to its
-        length. From the first few `measured` responses, `picard` estimates its initial state.
+        length. From the first few `measured` responses, an operator with a state estimates it.
         Samples that leave the range seen in training raise an `ExtrapolationWarning`, or
         with `return_in_range` are marked false in a second array.
         """
         given = self.as_tensors(forcing, initial, parameters)
+        timeless = self._lacks_time(given)
+        if timeless:
+            given["forcing"] = given["forcing"].unsqueeze(2)
+            if spacing is not None and np.size(spacing) < len(self.spec.shape):
+                spacing = self.spec.spacing[0], *np.ravel(spacing).tolist()
         grid, spacing = self.grid_for(given, steps, spacing)
-        points = getattr(self.operator, "points_at_a_time", _BLOCK)
+        points = self.traits.points_at_a_time
         count, batch = max(1, points // math.prod(grid)), len(next(iter(given.values())))
         if (size := batch * self.spec.channels("response") * math.prod(grid)) > MAX_VALUES:
             raise InputError(f"This response has {size:,} values, and the limit is {MAX_VALUES:,}.")
@@ -157,7 +180,15 @@ class Surrogate(nn.Module):
             ]
             response = torch.cat(responses) if len(responses) > 1 else responses[0]
             in_range = self.vet(given, response, spacing, warn=not return_in_range)
-        return (response.cpu().numpy(), in_range) if return_in_range else response.cpu().numpy()
+        array = layout.as_array(
+            response[:, :, 0] if timeless else response, self.spec.names["response"]
+        )
+        return (array, in_range) if return_in_range else array
+
+    def _lacks_time(self, given: dict[str, Tensor]) -> bool:
+        """Whether this is a map with no time, and its inputs leave out that axis of length 1."""
+        shape = self.spec.shape
+        return shape[0] == 1 and "forcing" in given and given["forcing"].ndim == 1 + len(shape)
 
     def stream(
         self,
@@ -166,7 +197,7 @@ class Surrogate(nn.Module):
         parameters: ArrayLike | None = None,
         spacing: Spacing | None = None,
     ) -> Stream:
-        """Start a record that will be predicted piece by piece. Only `picard` can."""
+        """Start a record that will be predicted piece by piece, if the operator has a state."""
         return Stream(self, initial, parameters, spacing)
 
     def as_tensors(self, *inputs: ArrayLike | None) -> dict[str, Tensor]:
@@ -174,14 +205,8 @@ class Surrogate(nn.Module):
         return {role: self._as_tensor(role, values) for role, values in _present(*inputs).items()}
 
     def _as_tensor(self, name: str, values: Any) -> Tensor:
-        array = values.numpy(force=True) if isinstance(values, Tensor) else np.asanyarray(values)
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"`{name}` must hold real numbers, got {array.dtype}.")
-        dtype = np.float32 if array.dtype == np.float32 else np.float64
-        filled = np.ma.filled(array.astype(dtype, copy=False), np.nan)
-        tensor = torch.from_numpy(np.require(filled, dtype, ["C", "W", "E"]))
-        check_finite(name, torch.where(tensor.isnan(), 0, tensor) if name == "measured" else tensor)
-        return tensor.to(next(self.operator.parameters()).device)
+        channels = self.spec.names.get("response" if name == "measured" else name, [])
+        return layout.as_tensor(name, values, channels).to(next(self.operator.parameters()).device)
 
     def _checked(self, measured: ArrayLike, batch: int, grid: tuple[int, ...]) -> Tensor:
         values, channels = self._as_tensor("measured", measured), self.spec.channels("response")
@@ -200,21 +225,37 @@ class Surrogate(nn.Module):
             )
         return values
 
-    def in_range(self, tensors: dict[str, Tensor]) -> np.ndarray:
-        """Return which samples stay, in every role given, within the range seen in training."""
+    def in_range(self, tensors: dict[str, Tensor], spacing: Spacing | None = None) -> np.ndarray:
+        """Return which samples keep to the values, and the input frequencies, seen in training."""
+        spec = self.spec
         checks = [self.normalisers[role].in_range(values) for role, values in tensors.items()]
+        if "forcing" in tensors:
+            sizes = spec.statistics["forcing"].deviation
+            bands = spec.excitation.band if spec.excitation else [spec.band] * len(sizes)
+            step = (spacing or spec.spacing)[0]
+            checks.append(~too_fast(tensors["forcing"], step, bands, sizes))
         return torch.stack(checks).all(0).cpu().numpy()
+
+    @property
+    def failure_warning(self) -> str | None:
+        """What to tell whoever uses this model, if its fit had the verdict `failed`."""
+        if self.metrics.get("verdict") != "failed":
+            return None
+        reasons = " ".join(self.metrics["findings"][:1])
+        return f"This model's fit failed, so do not trust its predictions. {reasons}"
 
     def vet(
         self, given: dict[str, Tensor], response: Tensor, spacing: Spacing, *, warn: bool
     ) -> np.ndarray:
         """Refuse a response that is not finite, and return which samples stayed in range."""
-        in_range = self.in_range(given | {"response": response})
+        if failure := self.failure_warning:
+            warnings.warn(failure, FailedModelWarning, stacklevel=3)
+        in_range = self.in_range(given | {"response": response}, spacing)
         if in_range.all():
             return in_range
         if not (finite := response.isfinite()).all():
             sample, _, step, *_ = (~finite).nonzero()[0].tolist()
-            if hasattr(self.operator, "stop"):
+            if self.traits.stops:
                 one = {role: values[sample : sample + 1] for role, values in given.items()}
                 raise self._left_ball(sample, one, response[sample], step, spacing)
             raise DivergenceError(
@@ -229,11 +270,11 @@ class Surrogate(nn.Module):
         self, sample: int, given: dict[str, Tensor], response: Tensor, step: int, spacing: Spacing
     ) -> LeftBallError:
         signal, apart = self.encode(given, response.shape[1:])
-        time, blow_up = self.operator.stop(signal, spacing, **apart) or (step * spacing[0], None)  # type: ignore[operator]
-        radius = getattr(self.operator, "bound", 0) * self.spec.statistics["response"].deviation[0]
-        if not radius:
+        time, blow_up = self.operator.stop(signal, spacing, **apart) or (step * spacing[0], None)
+        if not self.traits.bounded:
             message = f"Sample {sample} blows up at time {blow_up or time:.4g}."
         else:
+            radius = self.operator.bound * self.spec.statistics["response"].deviation[0]
             verb = (
                 f"leaves the ball |u| <= {radius:.4g} at time {time:.4g}"
                 if time
@@ -248,63 +289,13 @@ class Surrogate(nn.Module):
     ) -> tuple[tuple[int, ...], tuple[float, ...]]:
         """Return the grid that the inputs ask for, or say why the operator cannot serve it."""
         spec = self.spec
-        self._check_layout(given)
+        layout.check_layout(spec, given)
         spacing = spec.spacing if spacing is None else check_spacing(spacing, len(spec.shape))
-        length = given["forcing"].shape[2] if "forcing" in given else steps
-        grid = (spec.shape[0] if length is None else length, *self._space_of(given))
-        if grid[0] < 1 or steps not in (None, grid[0]):
-            raise InputError(f"`steps` is {steps}; it must be positive and match any forcing.")
-        first_fixed = int(getattr(self.operator, "any_duration", False) or spec.warm_up is not None)
+        grid = layout.grid_of(spec, given, steps)
+        first_fixed = int(self.traits.any_duration or spec.warm_up is not None)
         for axis in range(first_fixed, len(grid)):
-            asked, trained = grid[axis] * spacing[axis], spec.extent[axis]
-            if abs(asked - trained) > 1.001 * max(spacing[axis], spec.spacing[axis]):
-                what, hint = (
-                    (f"space axis {axis}", "")
-                    if axis
-                    else ("time", " `lno` and `picard` serve any duration.")
-                )
-                raise InputError(
-                    f"{self.blueprint.kind.__name__} is tied to its training window, which spans "
-                    f"{trained:g} in "
-                    f"{what}, but {grid[axis]} points {spacing[axis]:g} apart span {asked:g}. "
-                    f"If they sample the same window differently, give their `spacing`.{hint}"
-                )
+            layout.check_extent(spec, axis, grid[axis], spacing[axis], self.blueprint.kind.__name__)
         return grid, spacing
-
-    def _space_of(self, given: dict[str, Tensor]) -> tuple[int, ...]:
-        """Return the grid in space that the inputs share, or the training grid if none has one."""
-        count = len(self.spec.shape) - 1
-        spaces = {
-            role: tuple(values.shape[-count:])
-            for role, values in given.items()
-            if "space" in self.spec.axes(role)
-        }
-        if len(set(spaces.values())) > 1:
-            roles = " and ".join(f"`{role}`" for role in spaces)
-            raise InputError(f"{roles} differ in space: {' and '.join(map(str, spaces.values()))}.")
-        return next(iter(spaces.values()), tuple(self.spec.shape[1:]))
-
-    def _check_layout(self, given: dict[str, Tensor]) -> None:
-        needed = [role for role in INPUTS if self.spec.channels(role)]
-        if list(given) != needed:
-            raise InputError(
-                f"This surrogate takes {' and '.join(needed)}, but got "
-                f"{' and '.join(given) or 'nothing'}."
-            )
-        for role, values in given.items():
-            axes, channels = self.spec.axes(role), self.spec.channels(role)
-            if values.ndim != 2 + len(axes) or values.shape[1] != channels or not values.numel():
-                layout = ", ".join(["batch", f"channel={channels}", *axes])
-                raise InputError(f"`{role}` must be shaped ({layout}), got {tuple(values.shape)}.")
-            if "history" in axes and values.shape[2] != self.spec.history:
-                raise InputError(
-                    f"`initial` must hold a history of {self.spec.history} frames along its third "
-                    f"axis, got {values.shape[2]}."
-                )
-        if len(sizes := {len(values) for values in given.values()}) > 1:
-            raise InputError(
-                f"{' and '.join(given)} differ in their number of samples: {sorted(sizes)}."
-            )
 
 
 def describe_out_of_range(in_range: np.ndarray) -> str:
@@ -312,19 +303,10 @@ def describe_out_of_range(in_range: np.ndarray) -> str:
     outside = np.flatnonzero(~in_range)
     listed = ", ".join(map(str, outside[:20])) + (", ..." if len(outside) > 20 else "")
     return (
-        f"{len(outside)} of {len(in_range)} samples leave the range seen in training, "
-        f"so their predictions may be wrong: {listed}."
+        f"{len(outside)} of {len(in_range)} samples leave the range seen in training, in value "
+        f"or in frequency, so their predictions may be wrong: {listed}."
     )
 
 
 def _present(*inputs: Any) -> dict[str, Any]:
     return {role: values for role, values in zip(INPUTS, inputs, strict=True) if values is not None}
-
-
-def _spread(role: str, values: Tensor, grid: tuple[int, ...]) -> Tensor:
-    """Repeat an input along whichever of time and space it lacks."""
-    if role != "forcing":
-        values = values.unsqueeze(2)
-    while values.ndim < 2 + len(grid):
-        values = values.unsqueeze(-1)
-    return values.expand(-1, -1, *grid)

@@ -14,6 +14,7 @@ from lfno.core.space.eigenbasis import Eigenbasis, Factor, trigonometric_factor
 from lfno.core.space.line import End, Kind, Trigonometric, line
 from lfno.core.windows import Stop, Windows
 from lfno.errors import InputError
+from lfno.traits import Traits
 
 _ROUNDING = 1e-12  # What the transforms leave of an exact zero, relative to a sample's peak.
 
@@ -40,8 +41,13 @@ class ConstructedPicard(nn.Module):
         measured: What the construction measured and the theorem gives, by name.
     """
 
-    any_duration = True
-    points_at_a_time = 2**22  # It works on one window of a few modes, whatever the grid.
+    traits = Traits(
+        causal=True,
+        any_duration=True,
+        stops=True,
+        bounded=True,
+        points_at_a_time=2**22,  # It works on one window of a few modes, whatever the grid.
+    )
     rates: nn.Parameter
     transforms: Tensor
 

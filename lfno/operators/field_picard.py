@@ -18,6 +18,7 @@ from lfno.core.space.eigenbasis import Eigenbasis, laplacian
 from lfno.core.windows import Stop, Windows, tiling
 from lfno.data import DataSpec
 from lfno.errors import InputError
+from lfno.traits import Traits
 
 SPLINE = 5  # The degree of a field between its grid points.
 MAX_NODES = 2**18
@@ -50,8 +51,12 @@ class FieldPicard(nn.Module):
         residual: A window's iteration ends at this relative change.
     """
 
-    any_duration = True
-    points_at_a_time = 2**22  # It works on one window of a few modes, whatever the grid.
+    traits = Traits(
+        any_duration=True,
+        stops=True,
+        inspected_as="equation",
+        points_at_a_time=2**22,  # It works on one window of a few modes, whatever the grid.
+    )
     profile: Tensor
     known: Tensor
 

@@ -6,6 +6,7 @@ from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_ax
 from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
 from lfno.core.pole_residue import PoleResidue
 from lfno.core.poles import Part, PoleBank
+from lfno.traits import Traits
 
 
 class LNO(nn.Module):
@@ -21,7 +22,7 @@ class LNO(nn.Module):
         activation: Applied between layers and inside the projection.
     """
 
-    any_duration = True
+    traits = Traits(causal=True, any_duration=True, forgets=True)
 
     def __init__(
         self,

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple, cast, get_args
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +12,15 @@ from lfno.core import fixed_point
 from lfno.core.estimation import estimate_start
 from lfno.core.grid import Spacing, check_at_least, check_signal, time_step
 from lfno.core.interpolation import HISTORY, LOOK_AHEAD, Interpolation, stage_inputs
+from lfno.core.rest import rest_state
 from lfno.core.state_space import StateSpace
 from lfno.errors import InputError
+from lfno.traits import Traits
 
 MAX_SUBSTEPS = 1024
 _PIECE = 2**15  # Steps marched at a time, which bounds the working memory on long records.
 _PRIOR = 2**12  # Steps of a record that show which states are likely.
+Start = Literal["rest", "learned"]
 
 
 class Carry(NamedTuple):
@@ -48,9 +52,12 @@ class Picard(nn.Module):
         max_step: Longer steps are split. `lfno fit` sets it to the longest step that it validated.
         members: Models of this size whose median is the output. `lfno fit` takes several for scarce
             measured data, unless given.
+        median: Of an even number of members, the `middle` of the central two, or the `lower`.
+        start: At `rest`, the equilibrium under the first input, or from the `learned` state.
+            `lfno fit` takes `rest` for long records, unless given; else `learned`.
     """
 
-    any_duration = True
+    traits = Traits(causal=True, any_duration=True, has_state=True, inspected_as="modes")
     kinds: Tensor
     reach: Tensor
     hidden_mask: Tensor
@@ -67,6 +74,8 @@ class Picard(nn.Module):
         interpolation: Interpolation | None = None,
         max_step: float | None = None,
         members: int | None = None,
+        median: Literal["middle", "lower"] | None = None,
+        start: Start | None = None,
         initial_channels: int = 0,
         extent: Spacing | None = None,
         band: float | None = None,
@@ -80,6 +89,10 @@ class Picard(nn.Module):
             raise InputError(
                 "`interpolation` must be cubic, linear, hold or sinc, and `max_step` positive."
             )
+        if start not in (None, *get_args(Start)) or median not in (None, "middle", "lower"):
+            raise InputError("`start` must be rest or learned, and `median` middle or lower.")
+        self.starts_from, self.median = start or "learned", median or "middle"
+        self.traits = replace(Picard.traits, causal=self.interpolation != "sinc")
         if extent and len(extent) > 1:
             raise InputError("lfno.Picard takes no space axis. For fields use lfno.FieldPicard.")
         self.in_channels, self.duration = in_channels, extent[0] if extent else 1.0
@@ -127,18 +140,19 @@ class Picard(nn.Module):
         *,
         initial: Tensor | None = None,
         measured: Tensor | None = None,
+        start: Start | None = None,
         iterations: int | None = None,
     ) -> Tensor:
         """Predict the response: the fixed point, or that many Picard `iterations` on any device.
 
-        The first few `measured` outputs, if given, decide the initial state.
+        The first few `measured` outputs, if given, decide the initial state. `start` overrides the
+        option of that name.
         """
+        given: dict[str, Any] = {"initial": initial, "measured": measured, "start": start}
         if iterations is not None:
-            responses = [x._iterated(signal, spacing, initial, iterations) for x in self.members]
-            return _median(responses)
+            return self._iterated(signal, spacing, iterations, given)
         pieces, responses, carry = signal.split(_PIECE, dim=-1), [], None
         for index, piece in enumerate(pieces, start=1):
-            given = {"initial": initial, "measured": measured}
             response, carry = self.advance(
                 piece, spacing, **given, carry=carry, last=index == len(pieces)
             )
@@ -146,16 +160,53 @@ class Picard(nn.Module):
         return torch.cat(responses, dim=2) if len(responses) > 1 else responses[0]
 
     def _iterated(
-        self, signal: Tensor, spacing: Spacing | None, initial: Tensor | None, iterations: int
+        self, signal: Tensor, spacing: Spacing | None, iterations: int, given: dict[str, Any]
     ) -> Tensor:
         check_signal(signal, self.in_channels, 1)
-        model, inputs = self.state_space(), signal.to(self.dynamics.dtype).mT
+        step = time_step(signal, spacing, self.duration)
+        substeps, responses = self.substeps(step), []
         with torch.autocast(signal.device.type, enabled=False):
-            start = self.with_constant(initial, len(signal)).to(self.start) @ self.start.T
-            states = fixed_point.iterate(
-                model, start, inputs, time_step(signal, spacing, self.duration), iterations
-            )
-            return model.observe(states, inputs).mT.to(signal.dtype)
+            drive = stage_inputs(signal.to(self.dynamics.dtype), self.interpolation, substeps)
+            for member in self.members:
+                model = member.state_space()
+                first = self._first_state(member, drive[:, :_PRIOR].cpu().double(), step, **given)
+                states = fixed_point.iterate(
+                    model, first.to(drive), drive, step / substeps, iterations
+                )
+                responses.append(model.observe(states, drive[:, :, 0])[:, ::substeps].mT)
+        return self._median(responses).to(signal.dtype)
+
+    def _first_state(
+        self,
+        member: "Picard",
+        drive: Tensor,
+        step: float,
+        initial: Tensor | None,
+        measured: Tensor | None,
+        start: Start | None,
+    ) -> Tensor:
+        """Return a member's z₀, in float64 on the CPU."""
+        state = member.with_constant(initial, len(drive)) @ member.start.cpu().double().T
+        at_rest, substeps = (start or self.starts_from) == "rest", self.substeps(step)
+        if not at_rest and measured is None:
+            return state
+        model, part = member.state_space(on_cpu=True), step / substeps
+        if at_rest:
+            state = rest_state(model, state, drive[:, 0, 0], part, self.duration)
+        if measured is None:
+            return state
+        drive = drive[:, :_PRIOR]
+        outputs = measured.cpu().double().mT[:, : (drive.shape[1] - 1) // substeps + 1]
+        records = zip(state, drive, outputs, strict=True)
+        return torch.stack([estimate_start(model, z, f, part, y, substeps) for z, f, y in records])
+
+    def _median(self, responses: list[Tensor]) -> Tensor:
+        """A member that blows up has no say."""
+        if len(responses) == 1:
+            return responses[0]
+        stacked = torch.stack(responses)
+        lower = stacked.nanmedian(0).values
+        return lower if self.median == "lower" else (lower - (-stacked).nanmedian(0).values) / 2
 
     def advance(
         self,
@@ -164,6 +215,7 @@ class Picard(nn.Module):
         *,
         initial: Tensor | None = None,
         measured: Tensor | None = None,
+        start: Start | None = None,
         carry: Carry | None = None,
         last: bool = True,
     ) -> tuple[Tensor, Carry]:
@@ -184,28 +236,13 @@ class Picard(nn.Module):
         for index, member in enumerate(self.members):
             model = member.state_space(on_cpu=True)
             if carry is not None:
-                start = carry.state.chunk(len(self.peers) + 1, dim=1)[index]
+                state = carry.state.chunk(len(self.peers) + 1, dim=1)[index]
             else:
-                start = member.with_constant(initial, len(signal)) @ member.start.cpu().double().T
-            if carry is None and measured is not None:
-                records = zip(start, drive[:, :_PRIOR], measured.cpu().double().mT, strict=True)
-                start = torch.stack(
-                    [
-                        estimate_start(
-                            model,
-                            z,
-                            f,
-                            step / substeps,
-                            y[: (len(f) - 1) // substeps + 1],
-                            substeps,
-                        )
-                        for z, f, y in records
-                    ]
-                )
-            states, outputs = fixed_point.march(model, start, drive, step / substeps)
+                state = self._first_state(member, drive, step, initial, measured, start)
+            states, outputs = fixed_point.march(model, state, drive, step / substeps)
             finals.append(states[:, -1])
             responses.append(outputs[:, 0 if carry is None else substeps :: substeps].mT)
-        response = _median(responses)
+        response = self._median(responses)
         kept = inputs[:, :, max(0, end + 1 - HISTORY) :]
         return response.to(signal), Carry(torch.cat(finals, dim=1), kept, length - 1 - end)
 
@@ -240,11 +277,6 @@ class Picard(nn.Module):
         if given.shape != (expected := (batch, self.start.shape[1] - 1)):
             raise InputError(f"`initial` must be shaped {expected}, got {tuple(given.shape)}.")
         return torch.cat([given.double(), torch.ones(batch, 1, dtype=torch.float64)], dim=1)
-
-
-def _median(responses: list[Tensor]) -> Tensor:
-    """A member that blows up has no say."""
-    return torch.stack(responses).nanmedian(0).values if len(responses) > 1 else responses[0]
 
 
 def _oscillators(frequencies: Tensor, size: int) -> Tensor:

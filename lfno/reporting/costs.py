@@ -44,9 +44,7 @@ def measure(surrogate: Surrogate, sample: Trajectories, spacing: tuple[float, ..
     differentiate()  # The first pass also builds the grid's constants.
     with _Meter() as training:
         differentiate()
-    counted = (
-        sample.in_time(slice(_COUNTED_STEPS)) if hasattr(surrogate.operator, "advance") else sample
-    )
+    counted = sample.in_time(slice(_COUNTED_STEPS)) if surrogate.traits.has_state else sample
     with torch.no_grad():
         operations = count_operations(lambda: surrogate.respond(counted, spacing))
     operations *= sample.response.shape[2] / counted.response.shape[2]

@@ -57,7 +57,9 @@ def plot_nonlinearity(
     drive = stage_inputs(signal.double(), operator.interpolation, substeps)
     states, outputs = fixed_point.march(point.model, start, drive, step / substeps)
     inputs = drive[:, :, 0]
-    remainder = point.rate(states, inputs) - (states - point.state) @ point.a.T - inputs @ point.b.T
+    remainder = (
+        point.model.rate(states, inputs) - (states - point.state) @ point.a.T - inputs @ point.b.T
+    )
     response = surrogate.normalisers["response"].decode(outputs.mT)[:, 0]
     forced = "forcing" in names
     figure, (row,) = panels(1, 1 + forced, (5.5, 4))

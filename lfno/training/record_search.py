@@ -49,7 +49,9 @@ class RecordSearch(Search):
     ) -> None:
         super().__init__(blueprint, spec, train, validation, **limits)
         self.members = self.given.pop("members", None)
-        self.blueprint = blueprint.with_options(members=None)
+        # A window's warm-up hides the learned start, so the data says nothing about it.
+        start = self.given.setdefault("start", "rest")
+        self.blueprint = blueprint.with_options(members=None, start=start)
         self.held_out = validation[:8].in_time(slice(_MOST_ROWS // min(len(validation), 8)))
         self.train = self.whole = train[
             torch.randperm(len(train))[: _MOST_ROWS * self.stride // spec.shape[0] + 1]

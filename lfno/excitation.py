@@ -1,0 +1,106 @@
+"""The frequency content of signals shaped (sample, channel, time, *space)."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_NEARLY_ALL = 0.99  # Of a signal's power.
+_HEADROOM = 1.5  # A model is trusted up to this multiple of the frequency that holds that share.
+_QUIET = 0.01  # A sample with under this share of the mean power may be nothing but noise.
+_NEW_SHARE = 0.1  # A sample is too fast if this share of its power lies above the band,
+_NEGLIGIBLE = 1e-4  # unless that is under this share of the training input's power.
+_FIRST_BIN = 8  # A short piece of a slow signal leaks its power into the bins below this one.
+_TONE_LAGS = 3, 5, 7, 23  # As fractions 1/n of a sample; no one waveform but a sine fits them all.
+_PURE = 0.01  # What a single tone's recurrence may leave unexplained, as a share of the power.
+
+
+@dataclass
+class Excitation:
+    """What the training data's forcing held, by channel."""
+
+    band: list[float]
+    """The angular frequency above which no sample had power to speak of."""
+    single_tone: list[bool]
+    """Whether every sample was one sine of the same frequency."""
+
+    @classmethod
+    def of(cls, blocks: Iterable[Tensor], step: float) -> "Excitation":
+        """Measure the forcing, which comes in blocks of samples."""
+        powers, tops, tones = [], [], []
+        for block in blocks:
+            spectrum = _spectrum(block)
+            cumulative = spectrum.cumsum(-1)
+            powers.append(cumulative[..., -1])
+            bins = (cumulative < _NEARLY_ALL * cumulative[..., -1:]).sum(-1) + 1
+            tops.append(bins * math.pi / (block.shape[2] * step))
+            tones.append(_is_single_tone(block))
+        power = torch.cat(powers)
+        top = torch.where(power >= _QUIET * power.mean(0), torch.cat(tops), 0).amax(0)
+        band = (_HEADROOM * top).clamp(max=math.pi / step)
+        return cls(band.tolist(), torch.stack(tones).all(0).tolist())
+
+
+def too_fast(
+    forcing: Tensor, step: float, bands: Sequence[float], sizes: Sequence[float]
+) -> Tensor:
+    """Return which samples have much power above their channel's band.
+
+    `sizes` are the channels' deviations in training.
+    """
+    length = forcing.shape[2]
+    beyond = torch.zeros(len(forcing), dtype=torch.bool, device=forcing.device)
+    for channel, band, size in zip(forcing.split(1, dim=1), bands, sizes, strict=True):
+        first = max(math.floor(band * length * step / math.pi) + 1, _FIRST_BIN)
+        if first >= length:
+            continue
+        series = channel / size
+        varying = series.var(2, correction=0).flatten(1).mean(1)
+        allowed = (_NEW_SHARE * varying).clamp(min=_NEGLIGIBLE)
+        # By Parseval's theorem the second differences bound that power, which mostly saves an FFT.
+        gain = (2 * math.sin(math.pi * first / length / 2)) ** 4
+        if (series.diff(n=2, dim=2).square().flatten(1).mean(1) > gain * allowed).any():
+            beyond |= _spectrum(series)[:, 0, first:].sum(1).to(beyond.device) > allowed
+    return beyond
+
+
+def bandwidth(signal: Tensor, step: float) -> float:
+    """Return the angular frequency that bounds nearly all of every channel's pooled power."""
+    length = signal.shape[2]
+    series = signal.double().movedim(2, -1).transpose(0, 1).flatten(1, -2)
+    taper = torch.hann_window(length, dtype=series.dtype)
+    tapered = (series - series.mean(-1, keepdim=True)) * taper
+    power = torch.fft.rfft(tapered).abs().square().sum(1).cumsum(-1)
+    cycles = int((power < _NEARLY_ALL * power[:, -1:]).sum(-1).max())
+    return min(_HEADROOM * 2 * math.pi * max(cycles, 2) / (length * step), math.pi / step)
+
+
+def _spectrum(signal: Tensor) -> Tensor:
+    """Return (sample, channel, bin), which sums to the variance. Bin k has k half-cycles.
+
+    The signal is mirrored and not tapered, so that its ends count as much as its middle.
+    """
+    series = signal.cpu().double().movedim(2, -1)
+    series = series - series.mean(-1, keepdim=True)
+    mirrored = torch.cat([series, series.flip(-1)], dim=-1)
+    power = 2 * torch.fft.rfft(mirrored, norm="forward").abs().square()
+    return power.reshape(*signal.shape[:2], -1, power.shape[-1]).mean(2)
+
+
+def _is_single_tone(signal: Tensor) -> Tensor:
+    """Test each channel for x(t - L) + x(t + L) = c x(t) + d, which a sine obeys at every lag L."""
+    length = signal.shape[2]
+    pure = torch.full(signal.shape[1:2], length >= max(_TONE_LAGS))
+    if not pure.any():
+        return pure
+    series = signal.double().movedim(2, -1).transpose(0, 1).flatten(1, -2)
+    power = series.var(-1).mean(1)
+    for lag in (length // fraction for fraction in _TONE_LAGS):
+        middle, sides = series[..., lag:-lag], series[..., : -2 * lag] + series[..., 2 * lag :]
+        middle, sides = (x - x.mean((1, 2), keepdim=True) for x in (middle, sides))
+        factor = (middle * sides).sum((1, 2)) / middle.square().sum((1, 2))
+        left = (sides - factor[:, None, None] * middle).square().mean((1, 2))
+        pure &= left < _PURE * power
+    return pure
