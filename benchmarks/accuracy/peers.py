@@ -6,10 +6,10 @@ Each tries many sizes, and keeps the one whose free run is closest to the measur
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import product
 
 import numpy as np
+import scipy.linalg
 import scipy.signal
 from numpy.lib.stride_tricks import sliding_window_view
 from sippy_unipi import OLSims_methods as sippy
@@ -67,16 +67,64 @@ class LinearPeer(ABC):
         return {"sizes": [name for name, _ in self.chosen]}
 
 
-def _simulate_arx(output: int, past: Array, taps: Array, constant: float, record: Record) -> Array:
-    """Run on from the known outputs. Before the record, signals hold their first value."""
-    held = np.pad(record.forcing, ((0, 0), (taps.shape[1] - 1, 0)), mode="edge")
-    drive = constant + sum(np.convolve(u, b, "valid") for u, b in zip(held, taps, strict=True))
-    known = record.response[output, : record.known]
-    history = np.pad(known, (len(past), 0), mode="edge") if record.known else []
-    denominator = np.append(1, -past)
-    state = scipy.signal.lfiltic([1], denominator, history[::-1])
-    free, _ = scipy.signal.lfilter([1], denominator, drive[record.known :], zi=state)
-    return np.append(known, free)[None]
+def _likeliest_start(seen: Array, miss: Array, covariance: Array, noise: float) -> Array:
+    """Return the posterior mean of a start x, given miss = seen @ x + noise."""
+    gain = covariance @ seen.conj().T
+    return np.linalg.solve(gain @ seen + noise * np.eye(len(gain)), gain @ miss)
+
+
+def _settled_noise(miss: Array) -> float:
+    """Return the variance that a run from rest leaves, once it has had time to forget its start."""
+    return np.nanmean(miss[..., miss.shape[-1] // 2 :] ** 2)
+
+
+class _DifferenceEquation:
+    """One output as a weighted sum of its own `past`, the inputs' `taps` and a constant."""
+
+    PRIOR_STATES = 500  # Sampled along the training record, for their covariance.
+
+    def __init__(self, output: int, weights: Array, order: int, train: Record) -> None:
+        self.output, self.past, self.constant = output, weights[:order], weights[-1]
+        self.taps = weights[order:-1].reshape(len(train.forcing), -1)
+        self.denominator, self.lags = np.append(1, -self.past), self.taps.shape[1] - 1
+        response = self._from_rest(train)
+        # The state is what the signals before a start add to each of its first steps.
+        times = np.linspace(self.lags, train.steps, self.PRIOR_STATES).astype(int)
+        before = times - 1 - np.arange(self.lags)[:, None]
+        factors = [np.pad(self.past, (0, self.lags - order)), *self.taps[:, 1:]]
+        pairs = zip(factors, [response, *train.forcing], strict=True)
+        states = sum(scipy.linalg.hankel(factor) @ signal[before] for factor, signal in pairs)
+        self.covariance = states @ states.T / len(times)
+        self.noise = _settled_noise(response - train.response[output])
+
+    def _drive(self, forcing: Array) -> Array:
+        pairs = zip(forcing, self.taps, strict=True)
+        return self.constant + sum(np.convolve(u, taps)[: len(u)] for u, taps in pairs)
+
+    def _filtered(self, drive: Array) -> Array:
+        return scipy.signal.lfilter([1], self.denominator, drive)
+
+    def _from_rest(self, record: Record) -> Array:
+        return self._filtered(self._drive(record.forcing))
+
+    def from_estimated_start(self, record: Record) -> Array:
+        """Run from the likeliest state, which suits noisy outputs and a long memory."""
+        drive, known = self._drive(record.forcing), record.known
+        if known:
+            seen = self._filtered(np.eye(self.lags, known)).T
+            miss = record.response[self.output, :known] - self._filtered(drive[:known])
+            start = _likeliest_start(seen, miss, self.covariance, self.noise)
+            drive[: self.lags] += start[: record.steps]
+        return self._filtered(drive)[None]
+
+    def from_known_outputs(self, record: Record) -> Array:
+        """Run on from the known outputs as they were measured, which suits a drifting record."""
+        known = record.response[self.output, : record.known]
+        state = scipy.signal.lfiltic([1], self.denominator, known[::-1])
+        drive = self._drive(record.forcing)[record.known :]
+        return np.append(known, scipy.signal.lfilter([1], self.denominator, drive, zi=state)[0])[
+            None
+        ]
 
 
 class Arx(LinearPeer):
@@ -113,9 +161,10 @@ class Arx(LinearPeer):
                 own, driving = column[output, 1 : order + 1], column[outputs:, : order + delay + 1]
                 regressors = triangle[:, [*own, *driving.ravel(), -1]]
                 weights = np.linalg.lstsq(regressors, triangle[:, column[output, 0]])[0]
-                past, taps, constant = weights[:order], weights[order:-1], weights[-1]
-                model = partial(_simulate_arx, output, past, taps.reshape(inputs, -1), constant)
-                models[f"{order} poles, {order + delay} lags"] = model
+                model = _DifferenceEquation(output, weights, order, self.train[0])
+                name = f"{order} poles, {order + delay} lags"
+                models[f"{name}, estimated start"] = model.from_estimated_start
+                models[f"{name}, measured start"] = model.from_known_outputs
             yield slice(output, output + 1), models
 
 
@@ -130,7 +179,7 @@ class _StateSpace:
         self.b, self.c = np.linalg.solve(vectors, b), c @ vectors
         states, response = self._from_rest(train)
         self.covariance = states @ states.conj().T / train.steps
-        self.noise = np.mean((response - train.response)[:, train.steps // 2 :] ** 2)
+        self.noise = _settled_noise(response - train.response)
 
     def _from_rest(self, record: Record) -> tuple[Array, Array]:
         drives = zip(self.poles, self.b @ record.forcing, strict=True)
@@ -138,13 +187,12 @@ class _StateSpace:
         return states, (self.c @ states).real + self.d @ record.forcing
 
     def __call__(self, record: Record) -> Array:
-        """Estimate the start by its posterior mean, with the training states as its prior."""
+        """Run from the likeliest state, with the training states as its prior."""
         _, response = self._from_rest(record)
         decays = np.vander(self.poles, record.steps, increasing=True)
         seen = (self.c[:, None] * decays[:, : record.known].T).reshape(-1, len(self.poles))
         miss = (record.response - response)[:, : record.known].ravel()
-        gain = self.covariance @ seen.conj().T
-        start = np.linalg.solve(gain @ seen + self.noise * np.eye(len(gain)), gain @ miss)
+        start = _likeliest_start(seen, miss, self.covariance, self.noise)
         return response + ((self.c * start) @ decays).real
 
 
