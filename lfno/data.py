@@ -16,6 +16,8 @@ from lfno.excitation import Excitation, bandwidth
 INPUTS = ("forcing", "initial", "parameters")
 ROLES = (*INPUTS, "response")
 MAX_VALUES = 2**28  # In one sample, or one prediction.
+_IN_MEMORY = 2**25  # Values that are read from disk at once.
+Units = dict[str, list[str | None]]
 Score = Literal["nrmse", "rel_l2"]
 """The error that a fit lowers: over each output's spread, or over each sample's own size."""
 
@@ -41,7 +43,16 @@ class Samples(ABC):
 
     def in_memory(self) -> "Trajectories":
         """Return the samples, or an even spread of them if they would not fit."""
-        return self[:: -(-len(self) * self.values_per_sample // 2**25)]
+        return self.spread(_IN_MEMORY)
+
+    def spread(self, values: int) -> "Trajectories":
+        """Return an even spread of the samples that holds about so many values, or all of them."""
+        return self[:: -(-len(self) * self.values_per_sample // values)]
+
+    @property
+    def fits_in_memory(self) -> bool:
+        """Whether `in_memory` returns every sample."""
+        return isinstance(self, Trajectories) or len(self) * self.values_per_sample <= _IN_MEMORY
 
 
 @dataclass
@@ -161,7 +172,7 @@ class DataSpec:
     """By role, the names of the channels."""
     warm_up: int | None = None
     """If the data was windows of continuous records, the steps of each that did not count."""
-    units: dict[str, list[str | None]] = field(default_factory=dict)
+    units: Units = field(default_factory=dict)
     """By role, each channel's unit, and under "axes" those of time and space. Empty if unknown."""
     score: Score = "rel_l2"
     history: int | None = None
@@ -180,7 +191,7 @@ class DataSpec:
         spacing: tuple[float, ...],
         names: dict[str, list[str]] | None = None,
         warm_up: int | None = None,
-        units: dict[str, list[str | None]] | None = None,
+        units: Units | None = None,
         score: Score = "rel_l2",
     ) -> "DataSpec":
         """Measure the training split."""
@@ -253,8 +264,13 @@ class DataSpec:
 
     def unit(self, role: str, index: int) -> str | None:
         """Return the unit of one channel, or of one of the "axes", if it is known."""
-        known = self.units.get(role, [])
-        return known[index] if index < len(known) else None
+        return unit_in(self.units, role, index)
+
+
+def unit_in(units: Units, role: str, index: int) -> str | None:
+    """Look one unit up."""
+    known = units.get(role, [])
+    return known[index] if index < len(known) else None
 
 
 def channel_names(name: str, channels: int) -> list[str]:

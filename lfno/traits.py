@@ -22,6 +22,8 @@ class Traits:
     """Its `stop(signal, spacing, ...)` says when a sample blows up."""
     bounded: bool = False
     """It is valid only up to its `bound`, in deviations of the response."""
+    trainable_from_scratch: bool = True
+    """If not, only `lfno construct` can give it its first weights."""
     inspected_as: Literal["poles", "modes", "equation"] = "poles"
     """What `lfno inspect` shows: any pole-residue layers, a state's modes, or an equation."""
     points_at_a_time: int = 2**18

@@ -11,7 +11,7 @@ from datamodules.equations.parabolic import Parabolic
 from lfno import parabolic
 from lfno.cli import presets
 from lfno.cli.experiment import Experiment, Parser, build_trainer, instantiate
-from lfno.cli.test import print_scores, score
+from lfno.cli.scoring import print_results, score
 from lfno.errors import InputError
 from lfno.inference import checkpoint
 from lfno.inference.surrogate import Surrogate
@@ -63,13 +63,14 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         checkpoint.save(surrogate, run.best)
         run.curve.write_text(",".join(COLUMNS) + "\n")
     _print_design(surrogate, [str(note.message) for note in notes])
-    scores: dict[str, float] = {}
+    metrics: dict[str, Any] = {}
     if experiment:
         options = experiment.trainer_options() | {"logger": False, "enable_progress_bar": False}
         model = experiment.build_model(surrogate)
-        scores, evaluation = score(build_trainer(options), model, experiment.datamodule)
-        print_scores(scores, evaluation)
-    run.write_metrics(scores | {"val/rel_l2": None, "train/seconds": seconds, "train/steps": 0})
+        results = score(build_trainer(options), model, experiment.datamodule)
+        print_results(results)
+        checkpoint.record_metrics(run.best, metrics := results.metrics())
+    run.write_metrics(metrics | {"val/rel_l2": None, "train/seconds": seconds, "train/steps": 0})
     print(f"{'run folder':20}{run.folder}")
 
 

@@ -1,9 +1,13 @@
 """The end of a fit: testing its best weights, and recording the results."""
 
+from typing import Any
+
+import numpy as np
 from lightning.pytorch import Trainer
 
 from lfno.cli.experiment import Experiment
-from lfno.cli.test import print_scores, score
+from lfno.cli.scoring import print_results, score
+from lfno.data import Score
 from lfno.inference import checkpoint
 from lfno.reporting import plots
 from lfno.reporting.run import Run
@@ -17,23 +21,41 @@ def finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run:
         checkpoint.read(run.best)["state_dict"] if found else None
     ):
         model.load_state_dict(best)
-    steps = trainer.global_step
-    scores, evaluation = score(trainer, model, experiment.datamodule)
+    steps, spec = trainer.global_step, model.surrogate.spec
+    curve = run.read_curve() if trainer.is_global_zero else {}
+    validation = _validation_errors(curve, spec.score) if curve else {}
+    results = score(trainer, model, experiment.datamodule, validation.get("val/nrmse"))
     if not trainer.is_global_zero:
         return
-    curve = run.read_curve()
-    pictures = {
-        "prediction": plots.save(plots.plot_predictions(evaluation), run.folder / "prediction.png"),
-        "curve": plots.save(plots.plot_curve(curve), run.folder / "curve.png"),
+    figures = {
+        "prediction": plots.plot_predictions(results.evaluation),
+        "curve": plots.plot_curve(curve, spec.score),
     }
-    metrics = scores | {
-        "val/rel_l2": min((float(x) for x in curve["val/rel_l2"] if x >= 0), default=None),
+    pictures = {name: plots.save(x, run.folder / f"{name}.png") for name, x in figures.items()}
+    of_the_fit = validation | {
+        "score": spec.score,
         "train/seconds": float(curve["seconds"].max(initial=0)),
         "train/steps": steps,
     }
+    if model.stopped:
+        of_the_fit["search/stopped"] = model.stopped
+    model.surrogate.metrics = metrics = results.metrics() | of_the_fit
+    if best:
+        checkpoint.record_metrics(run.best, metrics)
+    shareable = results.metrics(quote_readings=False) | of_the_fit
     tracking.log_results(
-        trainer, metrics, pictures, run.best if experiment.config.log_checkpoint else None
+        trainer, shareable, pictures, run.best if experiment.config.log_checkpoint else None
     )
     run.write_metrics(metrics)
-    print_scores(scores, evaluation)
+    print_results(results)
     print(f"{'run folder':20}{run.folder}\n{'plot':20}{pictures['prediction']}")
+
+
+def _validation_errors(curve: dict[str, np.ndarray], score: Score) -> dict[str, Any]:
+    """Return the errors of the best epoch. One that was never measured is None."""
+    errors: dict[str, Any] = {"val/rel_l2": None, "val/nrmse": None}
+    if np.isfinite(deciding := curve[f"val/{score}"]).any():
+        best = np.nanargmin(deciding)
+        row = {name: float(column[best]) for name, column in curve.items()}
+        errors |= {name: row[name] for name in errors if row.get(name, np.nan) >= 0}
+    return errors

@@ -1,21 +1,18 @@
 """`lfno test RUN`."""
 
-import sys
 from pathlib import Path
 
 import numpy as np
-import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch.utilities import rank_zero_only
 
 from datamodules import SimulatedData, TrajectoryData
 from lfno.cli import presets
 from lfno.cli.experiment import Experiment, build_trainer
+from lfno.cli.scoring import Results, print_results, score
 from lfno.errors import DivergenceError, InputError
 from lfno.inference import checkpoint
-from lfno.inference.surrogate import Surrogate, describe_out_of_range
-from lfno.reporting.evaluation import Evaluation
+from lfno.inference.surrogate import Surrogate
 from lfno.reporting.run import Run
-from lfno.training import OperatorModule
 
 # The fit's own devices may not be here, and its other nodes would be waited for.
 _HERE = [
@@ -25,22 +22,31 @@ _HERE = [
 
 
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
-    """Print a run's test errors. Options change the data; nothing is written."""
-    _, experiment, surrogate = open_run("test", chosen, arguments)
-    options = experiment.trainer_options() | {
-        "logger": False,
-        "enable_progress_bar": False,
-        "callbacks": [],
-    }
-    trainer = build_trainer(options)
-    results = score(trainer, experiment.build_model(surrogate), experiment.datamodule)
-    if trainer.is_global_zero:
-        print_scores(*results)
-    prediction = results[1].prediction
+    """Print a run's test errors and verdict. Options change the data; nothing is written."""
+    *_, results = retest("test", chosen, arguments)
+    if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+        print_results(results)
+    prediction = results.evaluation.prediction
     if lost := [index for index, sample in enumerate(prediction) if not np.isfinite(sample).all()]:
         raise DivergenceError(
             f"{len(lost)} test samples blew up or left the ball, the first being {lost[0]}."
         )
+
+
+def retest(
+    command: str, chosen: dict[str, str], arguments: list[str]
+) -> tuple[Run, Experiment, Surrogate, Results]:
+    """Open a run as `open_run` does, and test it again."""
+    run, experiment, surrogate = open_run(command, chosen, arguments)
+    quiet = {"logger": False, "enable_progress_bar": False, "callbacks": []}
+    trainer, model = (
+        build_trainer(experiment.trainer_options() | quiet),
+        experiment.build_model(surrogate),
+    )
+    # This restores any linear baseline, and why the search stopped.
+    model.on_load_checkpoint(checkpoint.read(experiment.config.ckpt_path or arguments[0]))
+    results = score(trainer, model, experiment.datamodule, surrogate.metrics.get("val/nrmse"))
+    return run, experiment, surrogate, results
 
 
 def open_run(
@@ -53,6 +59,7 @@ def open_run(
     experiment = Experiment(command, chosen, [*_HERE, *arguments], run)
     stored = checkpoint.read(experiment.config.ckpt_path or path)
     surrogate = checkpoint.restore(stored, experiment.blueprint().kind).eval()
+    experiment.datamodule.model_spec = surrogate.spec
     check_outputs(
         surrogate,
         experiment.datamodule,
@@ -68,28 +75,3 @@ def check_outputs(surrogate: Surrogate, data: TrajectoryData, *, by_name: bool =
         raise InputError(
             f"The run predicts {', '.join(ours)}, but this data has {', '.join(theirs)}."
         )
-
-
-def score(
-    trainer: Trainer, model: OperatorModule, data: TrajectoryData
-) -> tuple[dict[str, float], Evaluation]:
-    """Return the test metrics, and the predictions behind them."""
-    results = trainer.test(model, datamodule=data, verbose=False)  # Empty if no batch is tested.
-    evaluation = Evaluation.of(model.surrogate, data.splits.test, data.splits.spacing)
-    scores = dict(results[0]) if results else {}
-    for name, samples in data.splits.more_tests.items():
-        errors = model.test_errors.clone(prefix=f"test/{name}/").cpu()
-        other = Evaluation.of(model.surrogate, samples, data.splits.spacing)
-        values = errors(*map(torch.from_numpy, (other.prediction, other.truth, other.counted)))
-        scores |= {key: float(value) for key, value in values.items()}
-    return scores, evaluation
-
-
-def print_scores(scores: dict[str, float], evaluation: Evaluation) -> None:
-    """Print the metrics, and name the test samples that cannot be trusted."""
-    width = max([19, *map(len, scores)])
-    for name, value in sorted(scores.items(), key=lambda item: item[0] != "test/rel_l2"):
-        print(f"{name:{width}} {value:.4g}")
-    print(f"{'test samples':{width}} {len(evaluation.errors)}")
-    if not evaluation.in_range.all():
-        print(f"lfno: warning: {describe_out_of_range(evaluation.in_range)}", file=sys.stderr)

@@ -64,10 +64,6 @@ class OperatingPoint:
         )
         return torch.tensor(root.x) if np.abs(root.fun).max() < 1e-9 else None
 
-    def growth_rate(self) -> float:
-        """Return the largest real part of a pole, which is positive if the model is unstable."""
-        return float(np.linalg.eigvals(self.a.numpy()).real.max())
-
     def modes(self) -> list[Mode]:
         """Return the modes, the most energetic first."""
         poles, vectors = np.linalg.eig(self.a.numpy())
@@ -104,3 +100,12 @@ class OperatingPoint:
 def linearise(surrogate: Surrogate) -> scipy.signal.StateSpace:
     """Return a `picard` surrogate's linearisation about its equilibrium, in physical units."""
     return OperatingPoint(surrogate).system()
+
+
+def growth_rate(surrogate: Surrogate) -> float | None:
+    """Return the largest real part of a pole at the equilibrium, if the surrogate has one."""
+    try:
+        poles = np.linalg.eigvals(OperatingPoint(surrogate).a.numpy())
+    except InputError:
+        return None
+    return float(poles.real.max())

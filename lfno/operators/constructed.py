@@ -46,6 +46,7 @@ class ConstructedPicard(nn.Module):
         any_duration=True,
         stops=True,
         bounded=True,
+        trainable_from_scratch=False,
         points_at_a_time=2**22,  # It works on one window of a few modes, whatever the grid.
     )
     rates: nn.Parameter

@@ -3,12 +3,13 @@
 import json
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from lfno.data import Score
 from lfno.errors import InputError
 from lfno.reporting.costs import Costs
 from lfno.reporting.evaluation import Evaluation
@@ -71,6 +72,14 @@ class Entry:
         squares = sum((value - mean) ** 2 for value in values)
         return mean, (squares / (len(values) - 1)) ** 0.5 if len(values) > 1 else None
 
+    @property
+    def verdict(self) -> str:
+        """The seeds' verdict, or a count of each if they differ. An older run has none."""
+        counts = Counter(result.metrics.get("verdict", "-") for result in self.results)
+        if len(counts) == 1:
+            return next(iter(counts))
+        return ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+
 
 @dataclass
 class Contest:
@@ -79,6 +88,12 @@ class Contest:
     name: str
     entries: list[Entry]
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def score(self) -> Score:
+        """The error that every run lowered, or else the one that every run recorded."""
+        scores = {x.metrics.get("score") for entry in self.entries for x in entry.results}
+        return "nrmse" if scores == {"nrmse"} else "rel_l2"
 
 
 def find_runs(paths: Iterable[Path]) -> tuple[list[Run], list[Run]]:

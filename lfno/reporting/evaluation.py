@@ -1,47 +1,59 @@
 """A surrogate's predictions on a set of trajectories, sample by sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from lfno.data import INPUTS, Samples
+from lfno.data import INPUTS, Samples, Trajectories, Units
 from lfno.inference.surrogate import Surrogate
-from lfno.training.metrics import relative_errors
+from lfno.training.metrics import relative_errors, sample_losses
 
 
 @dataclass
 class Evaluation:
-    """Truth and prediction as (sample, channel, time, *space), with each sample's verdict."""
+    """Truth and prediction as (sample, channel, time, *space), with each sample's error."""
 
     truth: np.ndarray
+    """NaN where it was not measured."""
     prediction: np.ndarray
     errors: np.ndarray
+    """By the score that the surrogate was fitted to."""
     in_range: np.ndarray
     spacing: tuple[float, ...]
     names: list[str]
     counted: np.ndarray
     """(sample, time), true where the errors count."""
+    units: Units = field(default_factory=dict)
+    """As in `DataSpec`."""
 
     @classmethod
-    def of(cls, surrogate: Surrogate, samples: Samples, spacing: tuple[float, ...]) -> "Evaluation":
-        """Predict every sample. One that blows up is out of range, and does not hide the rest."""
-        data = samples.in_memory()
-        device = next(surrogate.parameters()).device
-        with torch.no_grad():
-            blocks = [surrogate.respond(block.to(device), spacing).cpu() for block in data.blocks()]
-        response = torch.cat(blocks)
-        in_range = surrogate.in_range(data.tensors(INPUTS) | {"response": response})
-        prediction, errors = response.numpy(), relative_errors(response, data).numpy()
+    def of(
+        cls,
+        surrogate: Surrogate,
+        samples: Samples,
+        spacing: tuple[float, ...],
+        prediction: Tensor | None = None,
+    ) -> "Evaluation":
+        """Predict every sample, unless that has been done. One that blows up is out of range."""
+        data, spec = samples.in_memory(), surrogate.spec
+        if prediction is None:
+            prediction = _predict(surrogate, data, spacing)
+        if spec.score == "nrmse":
+            errors = sample_losses(surrogate, prediction, data)
+        else:
+            errors = relative_errors(prediction, data)
         truth = data.response.numpy()
         return cls(
             truth,
-            prediction,
-            errors,
-            in_range,
+            prediction.numpy(),
+            errors.numpy(),
+            surrogate.in_range(data.tensors(INPUTS) | {"response": prediction}, spacing),
             spacing,
-            surrogate.spec.names["response"],
+            spec.names["response"],
             np.ones(truth.shape[:3:2], bool) if data.mask is None else data.mask.numpy(),
+            spec.units,
         )
 
     @property
@@ -54,3 +66,9 @@ class Evaluation:
         ranked = np.argsort(np.nan_to_num(self.errors, nan=-1.0))
         worst = {"worst": int(ranked[-1])} if len(ranked) > 1 else {}
         return {"median": int(ranked[len(ranked) // 2])} | worst
+
+
+@torch.no_grad()
+def _predict(surrogate: Surrogate, data: Trajectories, spacing: tuple[float, ...]) -> Tensor:
+    device = next(surrogate.parameters()).device
+    return torch.cat([surrogate.respond(x.to(device), spacing).cpu() for x in data.blocks()])

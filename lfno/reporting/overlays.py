@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from lfno.reporting.comparison import Contest
 from lfno.reporting.evaluation import Evaluation
-from lfno.reporting.plots import draw_fields, literal, panels
+from lfno.reporting.plots import SCORE_LABELS, draw_fields, label, literal, panels
 
 _SCATTERED = 4000
 Evaluations = list[tuple[str, str, Evaluation]]
@@ -39,12 +39,14 @@ def plot_curves(contest: Contest) -> Figure:
                 axes.semilogy(curve[x], curve["train/loss"], ":", linewidth=1, **style)
                 axes.semilogy(
                     curve[x],
-                    curve["val/rel_l2"],
+                    curve[f"val/{contest.score}"],
                     label=None if seed else literal(entry.name),
                     **style,
                 )
     row[0].set(
-        xlabel="epoch", ylabel="relative L2 error", title="validation (solid) and training (dotted)"
+        xlabel="epoch",
+        ylabel=SCORE_LABELS[contest.score],
+        title="validation (solid) and training (dotted)",
     )
     row[1].set(xlabel="wall time (s)")
     row[1].legend()
@@ -60,16 +62,17 @@ def plot_trajectories(evaluations: Evaluations) -> Figure:
             x[sample % len(x), 0].reshape(x.shape[2], -1)
             for x in (evaluation.truth, evaluation.prediction)
         )
-        point = truth.std(0).argmax()
+        point = np.nan_to_num(truth).std(0).argmax()
         if index == 0:
             above.plot(evaluation.times, truth[:, point], color="0.7", linewidth=4, label="truth")
         above.plot(evaluation.times, prediction[:, point], color=colour, linewidth=1, label=name)
         below.semilogy(
             evaluation.times, np.abs(prediction - truth)[:, point], color=colour, linewidth=1
         )
-    above.set(ylabel=literal(evaluations[0][2].names[0]), title=f"test sample {sample}")
+    first = evaluations[0][2]
+    above.set(ylabel=label(first.names[0], first.units, "response"), title=f"test sample {sample}")
     above.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    below.set(xlabel="time", ylabel="absolute error")
+    below.set(xlabel=label("time", first.units, "axes"), ylabel="absolute error")
     return figure
 
 
@@ -81,7 +84,7 @@ def plot_fields(evaluations: Evaluations) -> Figure:
         truth, prediction = (
             x[sample % len(x), 0] for x in (evaluation.truth, evaluation.prediction)
         )
-        draw_fields(row, truth, prediction, evaluation.spacing)
+        draw_fields(row, truth, prediction, evaluation)
         row[1].set_title(name)
     return figure
 
@@ -94,7 +97,8 @@ def plot_scatter(evaluations: Evaluations) -> Figure:
         truth, prediction = evaluation.truth[:, 0].ravel(), evaluation.prediction[:, 0].ravel()
         drawn = np.random.default_rng(0).integers(len(truth), size=_SCATTERED)
         axes.scatter(truth[drawn], prediction[drawn], 3, colour, alpha=0.5)
-        axes.axline((truth.mean(), truth.mean()), slope=1, color="black", linewidth=0.5)
+        middle = np.nanmean(truth)
+        axes.axline((middle, middle), slope=1, color="black", linewidth=0.5)
         axes.set(xlabel="truth", ylabel="prediction", title=name)
     for axes in rows.flat[len(evaluations) :]:
         axes.set_axis_off()

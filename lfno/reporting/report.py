@@ -1,6 +1,7 @@
 """A comparison as a terminal table, CSV files and one self-contained HTML page."""
 
 import base64
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ HEADINGS = (
     "model",
     "seeds",
     "relative L2",
+    "NRMSE",
+    "verdict",
     "RMSE",
     "max error",
     "training (s)",
@@ -30,17 +33,14 @@ HEADINGS = (
     "MACs (M)",
     "memory (MB)",
 )
-_METRICS = ("test/rel_l2", "test/rmse", "test/max_error", "train/seconds")
+_METRICS = ("test/rel_l2", "test/rmse", "test/max_error", "train/seconds", "test/nrmse")
 
 
 def cells(entry: Entry) -> list[str]:
     """Return an entry's row. A spread is the standard deviation over its seeds."""
-    (error, spread), *others = map(entry.summary, _METRICS)
-    row = [
-        entry.name,
-        str(len(entry.results)),
-        f"{error:.3g}" + ("" if spread is None else f" ± {spread:.2g}"),
-    ]
+    relative, *others, normalised = map(entry.summary, _METRICS)
+    row = [entry.name, str(len(entry.results))]
+    row += [_with_spread(*relative), _with_spread(*normalised), entry.verdict]
     row += [f"{mean:.3g}" if mean < 1e3 else f"{mean:.0f}" for mean, _ in others]
     if (costs := entry.costs) is None:
         return row + ["-"] * len(Costs._fields)
@@ -52,6 +52,10 @@ def cells(entry: Entry) -> list[str]:
             for x in (costs.milliseconds, costs.multiply_accumulates / 1e6, costs.megabytes)
         ),
     ]
+
+
+def _with_spread(mean: float, spread: float | None) -> str:
+    return f"{mean:.3g}" + ("" if spread is None else f" ± {spread:.2g}")
 
 
 def print_tables(contests: list[Contest]) -> None:
@@ -108,6 +112,7 @@ def summary_rows(contests: list[Contest]) -> Iterator[list[Any]]:
         "seeds",
         *(metric + suffix for metric in _METRICS for suffix in ("", " sd")),
         *Costs._fields,
+        "verdict",
     ]
     for contest in contests:
         for entry in contest.entries:
@@ -118,11 +123,12 @@ def summary_rows(contests: list[Contest]) -> Iterator[list[Any]]:
                 len(entry.results),
                 *summaries,
                 *(entry.costs or [None] * len(Costs._fields)),
+                entry.verdict,
             ]
 
 
 def _run_rows(contests: list[Contest]) -> Iterator[list[Any]]:
-    yield ["data", "model", "run", "seed", *_METRICS]
+    yield ["data", "model", "run", "seed", *_METRICS, "verdict"]
     for contest in contests:
         for entry in contest.entries:
             for result in entry.results:
@@ -131,6 +137,7 @@ def _run_rows(contests: list[Contest]) -> Iterator[list[Any]]:
                     *names,
                     result.options["seed_everything"],
                     *(result.metrics[metric] for metric in _METRICS),
+                    result.metrics.get("verdict"),
                 ]
 
 
@@ -140,6 +147,8 @@ def _curve_rows(contests: list[Contest]) -> Iterator[list[Any]]:
         result.run for contest in contests for entry in contest.entries for result in entry.results
     ):
         curve = run.read_curve()
+        unknown = [math.nan] * len(curve["epoch"])
         yield from (
-            [str(run.folder), *row] for row in zip(*(curve[name] for name in COLUMNS), strict=True)
+            [str(run.folder), *row]
+            for row in zip(*(curve.get(name, unknown) for name in COLUMNS), strict=True)
         )

@@ -4,20 +4,29 @@ from typing import Any
 
 import numpy as np
 import scipy.signal
+import torch
 from matplotlib.figure import Figure
 
+from lfno.data import bridge_gaps, unit_in
 from lfno.reporting.evaluation import Evaluation
-from lfno.reporting.inspection import transfer
-from lfno.reporting.plots import MAX_CHANNELS_SHOWN, literal, panels
+from lfno.reporting.plots import MAX_CHANNELS_SHOWN, label, literal, panels
 
 _FAINT = 1e-4  # Of an input's peak power. Below it, an incoherent estimate is only noise.
+_MOST_SAMPLES = 64  # That a spectrum is averaged over.
+
+
+def transfer(system: scipy.signal.StateSpace, frequencies: np.ndarray) -> np.ndarray:
+    """Return the response at some angular frequencies, as (frequency, output, input)."""
+    resolvent = 1j * frequencies[:, None, None] * np.eye(len(system.A)) - system.A
+    return system.C @ np.linalg.solve(resolvent, system.B[None]) + system.D
 
 
 def cross_spectra(
     signals: np.ndarray, counted: np.ndarray, step: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return frequencies, and Welch's (frequency, channel, channel) of (sample, channel, time)."""
-    runs = [sample[:, kept] for sample, kept in zip(signals, counted, strict=True)]
+    pairs = zip(signals[:_MOST_SAMPLES], counted[:_MOST_SAMPLES], strict=True)
+    runs = [sample[:, kept] for sample, kept in pairs]
     segment = max(4, min(min(x.shape[1] for x in runs), sum(x.shape[1] for x in runs) // 8, 2048))
     total: Any = 0
     for run in runs:
@@ -40,24 +49,25 @@ def plot_frequency_response(
     """Overlay the measured response, the same estimate from the model's output, and a `system`."""
     inputs, outputs = forcing.shape[1], min(len(evaluation.names), MAX_CHANNELS_SHOWN)
     signals = np.concatenate(
-        [forcing, evaluation.truth[:, :outputs], evaluation.prediction[:, :outputs]], 1
+        [forcing, _measured(evaluation)[:, :outputs], evaluation.prediction[:, :outputs]], 1
     )
     hertz, spectra = cross_spectra(
-        np.nan_to_num(signals), evaluation.counted, evaluation.spacing[0]
+        np.nan_to_num(signals, posinf=0, neginf=0), evaluation.counted, evaluation.spacing[0]
     )
     gains, coherence = frequency_response(spectra, inputs)
     power = np.diagonal(spectra, axis1=1, axis2=2)[:, :inputs].real
     dense = np.geomspace(hertz[0], hertz[-1], 600)
-    pairs = [(i, o) for o in range(outputs) for i in range(inputs)][:MAX_CHANNELS_SHOWN]
-    figure, rows = panels(3, len(pairs), (7, 2.5))
-    for (gain, phase, below), (i, o) in zip(rows.T, pairs, strict=True):
+    shown = min(inputs, MAX_CHANNELS_SHOWN)
+    figure, rows = panels(3 * outputs, shown, (7, 2.5) if outputs * shown == 1 else (5, 1.8))
+    for o, i in np.ndindex(outputs, shown):
+        gain, phase, below = rows[3 * o : 3 * o + 3, i]
         faint = (power[:, i] < _FAINT * power[:, i].max()) & (coherence[:, o] < 0.9)
         measured, modelled = (np.where(faint, np.nan, gains[:, i, k]) for k in (o, outputs + o))
         curves = {"measured": (hertz, measured, "k."), "model": (hertz, modelled, "C1-")}
         if system is not None:
             curves["linearisation"] = dense, transfer(system, 2 * np.pi * dense)[:, o, i], "C0--"
-        for label, (at, values, style) in curves.items():
-            gain.loglog(at, np.abs(values), style, markersize=3, label=label)
+        for source, (at, values, style) in curves.items():
+            gain.loglog(at, np.abs(values), style, markersize=3, label=source)
             # The wrap lies between the right angles, at which phases settle.
             degrees = (np.angle(values, deg=True) + 225) % 360 - 225
             phase.semilogx(at, degrees, style, markersize=3)
@@ -70,7 +80,7 @@ def plot_frequency_response(
         gain.set(ylabel="gain", title=literal(f"{names[i]} → {evaluation.names[o]}"))
         phase.set(ylabel="phase (degrees)")
         below.set(
-            xlabel="frequency (cycles per unit of time)",
+            xlabel=_frequency_label(evaluation),
             ylabel="measured coherence",
             ylim=(0, 1.05),
         )
@@ -83,16 +93,33 @@ def plot_residual(evaluation: Evaluation) -> Figure:
     sample = evaluation.typical_and_worst()["median"]
     counted, residual = (
         evaluation.counted[sample],
-        np.nan_to_num(evaluation.truth - evaluation.prediction),
+        np.nan_to_num(evaluation.truth - evaluation.prediction, posinf=0, neginf=0),
     )
+    measured, units = _measured(evaluation), evaluation.units
     figure, rows = panels(min(len(evaluation.names), MAX_CHANNELS_SHOWN), 2, (6, 3))
     for channel, (in_time, in_frequency) in enumerate(rows):
         in_time.plot(evaluation.times[counted], residual[sample, channel, counted], linewidth=0.5)
-        in_time.set(xlabel="time", ylabel=literal(f"residual of {evaluation.names[channel]}"))
-        both = np.stack([evaluation.truth[:, channel], residual[:, channel]], axis=1)
+        in_time.set(
+            xlabel=label("time", units, "axes"),
+            ylabel=label(f"residual of {evaluation.names[channel]}", units, "response", channel),
+        )
+        both = np.stack([measured[:, channel], residual[:, channel]], axis=1)
         hertz, spectra = cross_spectra(both, evaluation.counted, evaluation.spacing[0])
         in_frequency.loglog(hertz, spectra[:, 0, 0].real, "k", label="measured")
         in_frequency.loglog(hertz, spectra[:, 1, 1].real, label="residual")
-        in_frequency.set(xlabel="frequency (cycles per unit of time)", ylabel="power density")
+        in_frequency.set(xlabel=_frequency_label(evaluation), ylabel="power density")
         in_frequency.legend()
     return figure
+
+
+def _measured(evaluation: Evaluation) -> np.ndarray:
+    return bridge_gaps(torch.from_numpy(evaluation.truth)).numpy()
+
+
+def _frequency_label(evaluation: Evaluation) -> str:
+    unit = unit_in(evaluation.units, "axes", 0)
+    return (
+        "frequency (Hz)"
+        if unit == "s"
+        else literal(f"frequency (cycles per {unit or 'unit of time'})")
+    )

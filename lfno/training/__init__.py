@@ -3,7 +3,13 @@
 from lfno.inference.blueprint import Blueprint
 from lfno.training.adam import AdamModule
 from lfno.training.field_picard import FieldPicardModule
-from lfno.training.metrics import MaxError, MixedNorm, RelativeL2, RootMeanSquareError
+from lfno.training.metrics import (
+    MaxError,
+    MixedNorm,
+    NormalisedError,
+    RelativeL2,
+    RootMeanSquareError,
+)
 from lfno.training.module import OperatorModule
 from lfno.training.picard import PicardModule
 from lfno.training.record_picard import RecordPicardModule
@@ -14,6 +20,7 @@ __all__ = [
     "FieldPicardModule",
     "MaxError",
     "MixedNorm",
+    "NormalisedError",
     "OperatorModule",
     "PicardModule",
     "RecordPicardModule",

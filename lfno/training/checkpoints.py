@@ -5,7 +5,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
@@ -13,6 +13,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lfno.files import write_bytes
 from lfno.inference import checkpoint as checkpoint_format
+from lfno.training.module import OperatorModule
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -45,7 +46,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 class BestAndLast(Checkpoint):
-    """Saves the best epoch by `val/rel_l2`, and the latest one every few `seconds`."""
+    """Saves the best epoch by the data's score, and the latest one every few `seconds`."""
 
     def __init__(self, folder: Path, seconds: float = 5.0) -> None:
         self.folder, self.seconds = folder, seconds
@@ -57,7 +58,8 @@ class BestAndLast(Checkpoint):
             self.best = math.inf  # The score restored is that of another folder's checkpoint.
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        error = float(trainer.callback_metrics.get("val/rel_l2", math.inf))
+        score = cast(OperatorModule, pl_module).surrogate.spec.score
+        error = float(trainer.callback_metrics.get(f"val/{score}", math.inf))
         if error < self.best:
             self.best = error
             trainer.save_checkpoint(self.folder / "best.ckpt", weights_only=False)

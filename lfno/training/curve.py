@@ -18,6 +18,7 @@ COLUMNS = (
     "val/rel_l2",
     "val/rmse",
     "val/max_error",
+    "val/nrmse",
 )
 
 
@@ -34,6 +35,8 @@ class LearningCurve(Callback):
         if trainer.is_global_zero:
             rows = self.path.read_text().split("\n")[1:-1] if self.path.exists() else []
             kept = [row for row in rows if int(row.split(",")[1]) <= trainer.global_step]
+            # A curve of format 1 lacks the last column.
+            kept = [row + ",nan" * (len(COLUMNS) - 1 - row.count(",")) for row in kept]
             write_bytes(self.path, "\n".join([",".join(COLUMNS), *kept, ""]).encode())
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -1,10 +1,11 @@
 """Errors in physical units. Each metric takes (prediction, truth), and optionally a time mask."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
+from torchmetrics import Metric, MetricCollection
 from torchmetrics.utilities import dim_zero_cat
 
 from lfno.core.grid import Spacing, check_spacing
@@ -13,6 +14,7 @@ from lfno.errors import InputError
 from lfno.inference.surrogate import Surrogate
 
 _QUIETEST = 1e-3
+_ROUNDING = 64  # A spread of this many roundings of an output's mean is no variation.
 
 
 def relative_errors(prediction: Tensor, batch: Trajectories) -> Tensor:
@@ -81,6 +83,49 @@ class RootMeanSquareError(_Mean):
         return super().compute().sqrt()
 
 
+class NormalisedError(Metric):
+    """Each output's RMS error over its standard deviation, so that predicting the mean scores 1.
+
+    It gives `nrmse/NAME` for each of the `names` that varies, and `nrmse`, their mean.
+    """
+
+    higher_is_better = False
+    full_state_update = False
+    moments: Tensor
+    """(4, output): the count, the mean, and the sums of squared deviations and squared errors."""
+
+    def __init__(
+        self, names: Sequence[str], dtype: torch.dtype = torch.float64, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self.names = list(names)
+        self.add_state("moments", torch.zeros(4, len(names), dtype=dtype), _pooled)
+
+    def update(self, prediction: Tensor, truth: Tensor, mask: Tensor | None = None) -> None:
+        batch = Trajectories(truth.to(self.moments.dtype), mask=mask)
+        axes = [0, *range(2, truth.ndim)]
+        count = batch.counted.sum(axes, keepdim=True).to(self.moments)
+        mean = batch.masked(batch.response).sum(axes, keepdim=True) / count.clamp(min=1)
+        squares = [batch.masked(x - batch.response).square().sum(axes) for x in (mean, prediction)]
+        own = torch.stack([count.flatten(), mean.flatten(), *squares])
+        self.moments = _pooled(torch.stack([self.moments, own]))
+
+    def compute(self) -> dict[str, Tensor]:
+        count, mean, deviations, errors = self.moments
+        varies = deviations > count * (_ROUNDING * torch.finfo(mean.dtype).eps * mean) ** 2
+        ratios = (errors / deviations).sqrt()
+        by_name = {f"nrmse/{self.names[k]}": ratios[k] for k in varies.nonzero()[:, 0].tolist()}
+        return {"nrmse": ratios[varies].mean()} | by_name
+
+
+def _pooled(parts: Tensor) -> Tensor:
+    """Join a stack of `NormalisedError.moments`. No large mean is squared, so no digit is lost."""
+    counts, means, deviations, errors = parts.unbind(1)
+    mean = (counts * means).sum(0) / counts.sum(0).clamp(min=1)
+    between = counts * (means - mean).square()
+    return torch.stack([counts.sum(0), mean, (deviations + between).sum(0), errors.sum(0)])
+
+
 class MaxError(Metric):
     """The largest absolute error."""
 
@@ -138,6 +183,19 @@ class MixedNorm(Metric):
     def compute(self) -> Tensor:
         norms = dim_zero_cat(self.norms)
         return norms.max() if self.worst else norms.mean()
+
+
+def standard_errors(
+    names: Sequence[str], prefix: str, dtype: torch.dtype = torch.float64
+) -> MetricCollection:
+    """Return the metrics that every fit reports, for outputs of these names."""
+    errors: dict[str, Any] = {
+        "nrmse": NormalisedError(names, dtype),
+        "rel_l2": RelativeL2(),
+        "rmse": RootMeanSquareError(),
+        "max_error": MaxError(),
+    }
+    return MetricCollection(errors, prefix=prefix, compute_groups=False)
 
 
 def _norm(values: Tensor, power: float, step: float, *, ends: bool) -> Tensor:

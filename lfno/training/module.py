@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from lightning.pytorch import LightningModule
@@ -14,7 +14,8 @@ from lfno.errors import DivergenceError, InputError
 from lfno.inference import checkpoint as checkpoint_format
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
-from lfno.training.metrics import MaxError, RelativeL2, RootMeanSquareError
+from lfno.training.metrics import standard_errors
+from lfno.verdict import Stop
 
 _DIVERGED = 1e4  # An untrained operator's relative error is about 1.
 
@@ -28,15 +29,18 @@ class OperatorModule(LightningModule):
     """
 
     surrogate: Surrogate
+    search_options: ClassVar[tuple[str, ...]] = ()
+    """The options that act only before the first step, and so cannot change on resuming."""
 
     def __init__(self, operator: Blueprint | Surrogate) -> None:
         super().__init__()
         self.blueprint = operator.blueprint if isinstance(operator, Surrogate) else operator
         if isinstance(operator, Surrogate):
             self.surrogate = operator.train()
-        errors = {"rel_l2": RelativeL2(), "rmse": RootMeanSquareError(), "max_error": MaxError()}
-        self.validation_errors = MetricCollection(errors, prefix="val/", compute_groups=False)  # type: ignore[arg-type]
-        self.test_errors = self.validation_errors.clone(prefix="test/")
+        self.stopped: Stop | None = None
+        """Why the search stopped, if there was one."""
+        self.test_predictions: list[Tensor] | None = None
+        """If this is a list, testing adds its predictions to it, on the CPU."""
         self.samples_seen = 0
         self._losses: list[Tensor] = []
         self._first_loss: Tensor | None = None
@@ -54,8 +58,16 @@ class OperatorModule(LightningModule):
     def setup(self, stage: str) -> None:
         if not hasattr(self, "surrogate"):
             self.surrogate = self.build(self.data.spec)
+        self.validation_errors, self.test_errors = map(self.new_errors, ("val/", "test/"))
+
+    def new_errors(self, prefix: str) -> MetricCollection:
+        """Return the standard metrics, for this surrogate's outputs and the trainer's device."""
+        has_float64 = self.trainer.strategy.root_device.type != "mps"
+        dtype = torch.float64 if has_float64 else torch.float32
+        return standard_errors(self.surrogate.spec.names["response"], prefix, dtype)
 
     def on_fit_start(self) -> None:
+        self.surrogate.metrics = {}  # They are those of the weights before this fit.
         self.data.narrow = self.trains_in_float32()
 
     def trains_in_float32(self) -> bool:
@@ -68,7 +80,13 @@ class OperatorModule(LightningModule):
 
     def build(self, spec: DataSpec) -> Surrogate:
         """Construct the untrained surrogate."""
-        return Surrogate(self.blueprint, spec)
+        surrogate = Surrogate(self.blueprint, spec)
+        if not surrogate.traits.trainable_from_scratch:
+            raise InputError(
+                f"{self.blueprint.kind.__name__} gets its weights from `lfno construct`. Give that "
+                "run's best.ckpt as `--ckpt_path`."
+            )
+        return surrogate
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         return self.surrogate(*args, **kwargs)
@@ -115,14 +133,19 @@ class OperatorModule(LightningModule):
         self._score(batch, self.validation_errors)
 
     def test_step(self, batch: Trajectories) -> None:
-        self._score(batch, self.test_errors)
+        self._score(batch, self.test_errors, self.test_predictions)
 
     def predict_step(self, batch: Trajectories) -> Tensor:
         return self.surrogate.respond(batch, self.data.splits.spacing)
 
-    def _score(self, batch: Trajectories, errors: MetricCollection) -> None:
+    def _score(
+        self, batch: Trajectories, errors: MetricCollection, kept: list[Tensor] | None = None
+    ) -> None:
         for block in batch.blocks() if batch.share else ():
-            errors.update(self.predict_step(block), block.response, block.mask)
+            prediction = self.predict_step(block)
+            errors.update(prediction, block.response, block.mask)
+            if kept is not None:
+                kept.append(prediction.cpu())
 
     def on_validation_epoch_end(self) -> None:
         self._log_errors(self.validation_errors)
@@ -138,6 +161,9 @@ class OperatorModule(LightningModule):
         checkpoint["lfno"] = checkpoint_format.describe(self.surrogate)
         checkpoint["module"] = type(self).__name__
         checkpoint["samples_seen"] = self.samples_seen
+        checkpoint["stopped"] = self.stopped
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.samples_seen = checkpoint["samples_seen"]
+        # One that `lfno.save` wrote holds only the surrogate.
+        self.samples_seen = checkpoint.get("samples_seen", 0)
+        self.stopped = checkpoint.get("stopped")

@@ -19,7 +19,6 @@ from lfno.operators.picard import Picard
 from lfno.training.growth import RIDGE
 from lfno.training.least_squares import LeastSquares, Simulation
 from lfno.training.marquardt import LevenbergMarquardt
-from lfno.training.metrics import RelativeL2
 from lfno.training.module import OperatorModule
 from lfno.training.schedules import charge, seconds_left
 from lfno.training.search import Search, stride_for
@@ -29,7 +28,7 @@ class PicardModule(OperatorModule):
     """Fits `lfno.Picard` by Levenberg-Marquardt, one iteration for each batch.
 
     Before the fit, a search chooses the size and the starting weights. The best linear model that
-    it finds is tested too, as `test/linear_rel_l2`.
+    it finds is tested too, as `test/linear_nrmse` and `test/linear_rel_l2`.
 
     Args:
         operator: The operator to train.
@@ -39,6 +38,7 @@ class PicardModule(OperatorModule):
 
     trains: ClassVar[type[nn.Module]] = Picard
     search: ClassVar[Any] = Search
+    search_options = "tolerance", "search_budget"
 
     def __init__(
         self,
@@ -59,7 +59,6 @@ class PicardModule(OperatorModule):
             )
         self.automatic_optimization = False
         self.tolerance, self.search_budget = tolerance, search_budget
-        self.linear_error = RelativeL2()
         self._linear: dict[str, Any] | None = None
 
     @property
@@ -84,8 +83,9 @@ class PicardModule(OperatorModule):
                 with torch.random.fork_rng(devices=[]):
                     search(seconds=0).run()  # Compiles the kernels, outside `max_time`.
                 started = time.monotonic()
-            found = list(map(checkpoint_format.snapshot, search(seconds=seconds).run()))
-        chosen, self._linear = self.trainer.strategy.broadcast(found)
+            searching = search(seconds=seconds)
+            found = [*map(checkpoint_format.snapshot, searching.run()), searching.stopped]
+        chosen, self._linear, self.stopped = self.trainer.strategy.broadcast(found)
         charge(self.trainer, time.monotonic() - started)
         return checkpoint_format.restore(chosen, self.blueprint.kind)
 
@@ -118,19 +118,24 @@ class PicardModule(OperatorModule):
         loss = optimizer.step(evaluate=lambda: _Shared(simulate(), mean_over_ranks))
         self.record_loss(torch.tensor(loss, device=self.device), batch)
 
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self.linear_errors = self.new_errors("")
+
     def test_step(self, batch: Trajectories) -> None:
         super().test_step(batch)
         if self._linear and batch.share:
-            linear = checkpoint_format.restore(self._linear, self.blueprint.kind)
-            self.linear_error.update(
-                linear.respond(batch, self.data.splits.spacing), batch.response, batch.mask
-            )
+            linear = checkpoint_format.restore(self._linear, self.blueprint.kind).to(self.device)
+            prediction = linear.respond(batch, self.data.splits.spacing)
+            self.linear_errors.update(prediction, batch.response, batch.mask)
 
     def on_test_epoch_end(self) -> None:
         super().on_test_epoch_end()
         if self._linear:
-            self.log("test/linear_rel_l2", self.linear_error.compute(), rank_zero_only=True)
-            self.linear_error.reset()
+            errors = self.linear_errors.compute()
+            for name in ("nrmse", "rel_l2"):
+                self.log(f"test/linear_{name}", errors[name], rank_zero_only=True)
+            self.linear_errors.reset()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -138,7 +143,7 @@ class PicardModule(OperatorModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        self._linear = checkpoint["linear"]
+        self._linear = checkpoint.get("linear")
 
 
 def own_weights(operator: nn.Module) -> list[Tensor]:

@@ -2,13 +2,14 @@
 
 import math
 import time
-from typing import Any
+from typing import Any, cast
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
+from lfno.training.module import OperatorModule
 from lfno.training.schedules import budget_used
 
 _SECONDS_BETWEEN_LINES = 10
@@ -40,9 +41,10 @@ class FitProgress(ProgressBar):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         used, metrics = budget_used(trainer), trainer.callback_metrics
+        score = cast(OperatorModule, pl_module).surrogate.spec.score
         shown = [
             f"{name} {metrics[name]:.3g}"
-            for name in ("train/loss", "val/rel_l2")
+            for name in ("train/loss", f"val/{score}")
             if name in metrics
         ]
         status = "  ".join([f"epoch {trainer.current_epoch}", *shown])

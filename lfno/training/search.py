@@ -19,6 +19,7 @@ from lfno.training.growth import Fitter, balance, embed, limit_reach
 from lfno.training.least_squares import LeastSquares
 from lfno.training.resolution import coarsest_stride
 from lfno.training.selection import Variety, calmest, steps_until_lively
+from lfno.verdict import Stop
 
 log = logging.getLogger(__name__)
 
@@ -140,6 +141,12 @@ class Search:
             or self.fitter.work > self.budget
             or time.monotonic() > self.deadline
         )
+
+    @property
+    def stopped(self) -> Stop:
+        """Why a search that has run stopped."""
+        met = self.best is not None and self.best.error <= self.tolerance
+        return why_stopped(met, self.fitter.work > self.budget, self.deadline)
 
     def _fit_linear(self) -> Candidate:
         """Add one state after another, until two more have gained little."""
@@ -300,6 +307,15 @@ class Search:
             )
             self._problems[key] = train, validation
         return self._problems[key]
+
+
+def why_stopped(met_tolerance: bool, spent_budget: bool, deadline: float) -> Stop:
+    """Name the reason for which a search has just ended."""
+    if met_tolerance:
+        return "tolerance"
+    if spent_budget:
+        return "budget"
+    return "time" if time.monotonic() > deadline else "no gain"
 
 
 def stride_for(options: dict[str, Any], step: float, train: Trajectories) -> int:

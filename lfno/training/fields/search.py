@@ -16,6 +16,7 @@ from lfno.operators.field_picard import MAX_NODES, FieldPicard, simple_terms
 from lfno.training.fields import geometry, terms
 from lfno.training.fields.least_squares import FieldProblem
 from lfno.training.marquardt import descend
+from lfno.training.search import why_stopped
 from lfno.training.selection import Variety
 
 log = logging.getLogger(__name__)
@@ -94,6 +95,8 @@ class FieldSearch:
         best = self._resolved(best)
         while better := next(self._improvements(best), None):
             best = self._resolved(better)
+        spent = self.train.work.done + self.validation.work.done > self.budget
+        self.stopped = why_stopped(best.error <= self.tolerance, spent, self.deadline)
         return self._pruned(best).surrogate, min(linear, key=_error).surrogate
 
     @property

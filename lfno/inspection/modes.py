@@ -1,0 +1,148 @@
+"""A state-space model's modes, frequency response and nonlinearity."""
+
+import math
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from datamodules import Splits
+from lfno.core import fixed_point
+from lfno.core.interpolation import stage_inputs
+from lfno.data import INPUTS, Trajectories
+from lfno.inference.linearisation import OperatingPoint
+from lfno.inference.surrogate import Surrogate
+from lfno.operators.picard import Picard
+from lfno.reporting.plots import MAX_CHANNELS_SHOWN, label, panels, reciprocal
+from lfno.reporting.spectra import transfer
+from lfno.verdict import Grade
+
+_UNDAMPED = 5e-5  # A damping ratio nearer to zero than this prints as zero.
+
+
+def show(surrogate: Surrogate, splits: Splits, grade: Grade, anyway: bool) -> dict[str, Figure]:
+    """Print the modes, unless the fit failed, and draw the model."""
+    if grade == "failed" and not anyway:
+        print("The modes of a failed fit say nothing of the system. `--anyway` shows them.")
+        return {}
+    if grade != "good":
+        print(f"The fit is {grade}: these are the model's modes, and may not be the system's.")
+    point, some = OperatingPoint(surrogate), splits.test[:16].in_time(slice(2**14))
+    _print_modes(surrogate.operator, point)
+    figures = {"nonlinearity": plot_nonlinearity(surrogate, point, some, splits.spacing[0])}
+    return figures | ({"bode": plot_bode(point)} if surrogate.spec.channels("forcing") else {})
+
+
+def _print_modes(operator: Picard, point: OperatingPoint) -> None:
+    tanh, square, cube = operator.units
+    ensemble = f"The first of {len(operator.members)} members: " if operator.peers else ""
+    print(
+        f"{ensemble}{point.size} states; {tanh} tanh, {square} square and {cube} cube units; "
+        f"{operator.interpolation} interpolation\n"
+    )
+    unit = point.spec.unit("axes", 0) or "s"  # A file's times are converted to seconds on reading.
+    cyclic = "Hz" if unit == "s" else f"/{unit}"
+    print(f"{'natural frequency':>32}{'damping ratio':>16}{'share':>8}")
+    for mode in point.modes():
+        print(
+            f"{mode.frequency:11.5g} rad/{unit}{mode.frequency / (2 * math.pi):12.5g} {cyclic}"
+            f"{mode.damping:16.4f}{mode.share:8.1%}",
+            *(["Unstable"] if mode.damping < -_UNDAMPED else []),
+        )
+    print()
+
+
+def plot_bode(point: OperatingPoint) -> Figure:
+    """Draw the gain and phase of the linearisation, from each input to each output."""
+    system, spec = point.system(), point.spec
+    frequencies = np.geomspace(0.5 / spec.extent[0], np.pi / spec.spacing[0], 600)
+    response = transfer(system, frequencies)
+    inputs = spec.names["forcing"][:MAX_CHANNELS_SHOWN]
+    figure, rows = panels(2, len(inputs), (7, 3))
+    for i, (gain, phase) in enumerate(rows.T):
+        for o, output in enumerate(spec.names["response"][:MAX_CHANNELS_SHOWN]):
+            source = label(inputs[i], spec.units, "forcing", i)
+            pair = f"{source} → {label(output, spec.units, 'response', o)}"
+            gain.loglog(frequencies, np.abs(response[:, o, i]), label=pair)
+            phase.semilogx(frequencies, np.degrees(np.unwrap(np.angle(response[:, o, i]))))
+        for axes in (gain, phase):
+            axes.axvspan(spec.band, frequencies[-1], color="0.92", label="little data")
+            axes.grid(alpha=0.3)
+        gain.set(ylabel="gain", title="Linearisation about the equilibrium")
+        phase.set(xlabel=reciprocal("angular frequency", spec.units), ylabel="phase (degrees)")
+        gain.legend()
+    return figure
+
+
+@torch.no_grad()
+def plot_nonlinearity(
+    surrogate: Surrogate, point: OperatingPoint, data: Trajectories, step: float
+) -> Figure:
+    """Draw the nonlinear terms along some trajectories, and the response to a constant forcing."""
+    operator: Picard = surrogate.operator
+    names, units = surrogate.spec.names, surrogate.spec.units
+    signal, apart = surrogate.encode(data[:16].tensors(INPUTS), (data.response.shape[2],))
+    start = operator.with_constant(apart.get("initial"), len(signal)) @ operator.start.double().T
+    substeps = operator.substeps(step)
+    drive = stage_inputs(signal.double(), operator.interpolation, substeps)
+    states, outputs = fixed_point.march(point.model, start, drive, step / substeps)
+    inputs = drive[:, :, 0]
+    remainder = (
+        point.model.rate(states, inputs) - (states - point.state) @ point.a.T - inputs @ point.b.T
+    )
+    response = surrogate.normalisers["response"].decode(outputs.mT)[:, 0]
+    forced = "forcing" in names
+    figure, (row,) = panels(1, 1 + forced, (5.5, 4))
+    if forced:
+        equivalent = (remainder @ torch.linalg.pinv(point.b).T)[..., 0] * surrogate.spec.statistics[
+            "forcing"
+        ].deviation[0]
+        meaning = label(f"as an equivalent {names['forcing'][0]}", units, "forcing")
+        _draw_static_curve(row[1], surrogate, point)
+    else:
+        equivalent, meaning = remainder.norm(dim=-1), "size, in the model's state units"
+    row[0].plot(response.T, equivalent.T, linewidth=0.5, color="tab:blue")
+    row[0].set(
+        xlabel=label(names["response"][0], units, "response"),
+        ylabel=meaning,
+        title="The nonlinear terms",
+    )
+    return figure
+
+
+def _draw_static_curve(axes: Axes, surrogate: Surrogate, point: OperatingPoint) -> None:
+    """Follow the equilibrium both ways, for as long as it stays in the range seen in training."""
+    names, units = surrogate.spec.names, surrogate.spec.units
+    normaliser = surrogate.normalisers["response"]
+    statistics = surrogate.spec.statistics["forcing"]
+    curve = {0.0: point.model.observe(point.state, point.inputs)}
+    for end in (statistics.low[0], statistics.high[0]):
+        state, inputs = point.state, point.inputs.clone()
+        for level in np.linspace(0, (end - statistics.centre[0]) / statistics.deviation[0], 100):
+            inputs[0] = level
+            if (found := point.equilibrium(inputs, state)) is None:
+                break
+            state, output = found, point.model.observe(found, inputs)
+            if not normaliser.in_range(normaliser.decode(output[None])):
+                break
+            curve[float(level)] = output
+    levels = np.array(sorted(curve))
+    response = normaliser.decode(torch.stack([curve[level] for level in levels]))[:, 0].numpy()
+    forcing = statistics.centre[0] + statistics.deviation[0] * levels
+    system = point.system()
+    slope = (system.D - system.C @ np.linalg.pinv(system.A) @ system.B)[0, 0]
+    axes.plot(forcing, response, label="model")
+    axes.axline(
+        (statistics.centre[0], response[levels == 0][0]),
+        slope=slope,
+        color="0.5",
+        linestyle="--",
+        label="linearisation",
+    )
+    axes.set(
+        xlabel=label(f"constant {names['forcing'][0]}", units, "forcing"),
+        ylabel=label(names["response"][0], units, "response"),
+        title="Equilibria",
+    )
+    axes.legend()
