@@ -1,260 +1,187 @@
-"""Files of named arrays. HDF5, `.npy` and `.pt` arrays stay on disk until they are indexed."""
+"""A file of any format, as arrays that are found by the names that a user gives."""
 
 import math
-import pickle
 import re
-import warnings
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-import torch
 
+from datamodules.files import formats
+from datamodules.files.formats.contents import Contents, Lazy, TableOptions, Unreadable, unmasked
+from datamodules.files.labels import is_unit, split_unit
 from lfno.errors import InputError
 
+__all__ = ["TABLES", "ArrayFile", "Arrays", "TableOptions"]
+
 Arrays = dict[str, np.ndarray]
-TABLES = (".csv", ".tsv", ".txt", ".dat")
-HDF5 = (".h5", ".hdf5", ".hdf")
-MAX_BYTES = 2**32  # Of a file that has to be read whole: a table, an .npz, or a .mat before v7.3.
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """What a table leaves open. Whatever is None is found from the file."""
-
-    separator: str | None = None
-    decimal: str | None = None
-    header_row: int | None = None
-    encoding: str | None = None
-    sheet: str | int | None = None
-
-
-def check_size(path: Path, size: int) -> None:
-    """Refuse to read so many bytes at once."""
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{path} holds {size / 2**30:.3g} GiB, and the limit is {MAX_BYTES >> 30} GiB. HDF5 "
-            "and .npy files have no limit."
-        )
-
-
-def _read_npz(path: Path) -> Mapping[str, Any]:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        members = cast(zipfile.ZipFile, archive.zip).infolist()
-        check_size(path, sum(member.file_size for member in members))
-        return dict(archive)
-
-
-def _read_npy(path: Path) -> Mapping[str, Any]:
-    array = np.lib.format.open_memmap(path, mode="r")
-    if array.dtype.names:
-        return {name: array[name] for name in array.dtype.names}
-    table = array.ndim == 2 and array.shape[1] <= 64 < len(array)
-    return {path.stem: array} | {str(k): array[:, k] for k in range(table and array.shape[1])}
-
-
-def _read_mat(path: Path) -> Mapping[str, Any]:
-    import scipy.io
-
-    try:
-        if scipy.io.matlab.matfile_version(path)[0] == 2:
-            return {name: _Reversed(x) for name, x in _read_hdf5(path).items() if name[0] != "#"}
-        check_size(path, 8 * sum(math.prod(shape) for _, shape, _ in scipy.io.whosmat(path)))
-        stored = scipy.io.loadmat(path)
-    except scipy.io.matlab.MatReadError as error:
-        raise ValueError(error) from error
-    return dict(_leaves({name: x for name, x in stored.items() if not name.startswith("__")}))
-
-
-def _read_hdf5(path: Path) -> Mapping[str, Any]:
-    import h5py
-
-    file, arrays = h5py.File(path, "r", locking=False), {}
-
-    def visit(name: str, node: Any) -> None:
-        if isinstance(node, h5py.Dataset):
-            fields = node.dtype.names or ()
-            arrays.update(
-                {f"{name}/{field}": _Field(node, field) for field in fields} or {name: node}
-            )
-
-    file.visititems(visit)
-    return {name: np.asarray(value) for name, value in file.attrs.items()} | arrays
-
-
-def _read_torch(path: Path) -> Mapping[str, Any]:
-    with warnings.catch_warnings(action="ignore"):  # About a pickle that it goes on to refuse.
-        stored = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    return dict(_leaves(stored if isinstance(stored, dict) else {path.stem: stored}))
-
-
-def _read_table(path: Path) -> Mapping[str, Any]:
-    from datamodules.files.tables import Table
-
-    check_size(path, path.stat().st_size)
-    return Table(path)
-
-
-READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {
-    **dict.fromkeys(TABLES, _read_table),
-    ".npy": _read_npy,
-    ".npz": _read_npz,
-    ".mat": _read_mat,
-    **dict.fromkeys(HDF5, _read_hdf5),
-    **dict.fromkeys((".pt", ".pth"), _read_torch),
-}
-_UNREADABLE = (
-    OSError,
-    EOFError,
-    ValueError,
-    LookupError,
-    TypeError,
-    RuntimeError,
-    MemoryError,
-    zipfile.BadZipFile,
-    zlib.error,
-    pickle.UnpicklingError,
-)
+TABLES = (*formats.TEXT, ".xlsx", ".parquet")  # What is written as columns.
+_COLUMN = re.compile(r"(?:(?P<matrix>.+)[/.])?(?P<number>\d{1,9})")
+_NARROW = 64  # A matrix with no more columns than this is likely to be a table.
+_LISTED = 40  # Names in a message.
 
 
 class ArrayFile:
-    """The arrays of one file, found by name in any letter case, and in groups by their own name."""
+    """The arrays of one file, found by name in any letter case, and in groups by their own name.
 
-    def __init__(self, path: Path | str, arrays: Mapping[str, Any] | None = None) -> None:
-        self.path, self.source = path, Path(path)
-        self.arrays = _read(Path(path)) if arrays is None else arrays
-        self.is_table = hasattr(self.arrays, "aliases")
-        self.dialect = getattr(self.arrays, "dialect", None)
-        self._aliases: dict[str, list[str]] = getattr(self.arrays, "aliases", None) or {
-            key: [key.rpartition("/")[2], key.replace("/", ".")] for key in self.arrays
-        }
+    `path` is for messages, and `source` is the file on disk. They differ for a part of a file.
+    """
+
+    def __init__(
+        self,
+        path: Path | str,
+        arrays: Mapping[str, Any] | None = None,
+        options: TableOptions | None = None,
+        *,
+        source: Path | None = None,
+    ) -> None:
+        self.path, self.source = path, source or Path(path)
+        if arrays is None:
+            arrays = formats.read(Path(path), options or TableOptions())
+        if not isinstance(arrays, Contents):
+            arrays = Contents({name: unmasked(x) for name, x in arrays.items()})
+        self.arrays: Contents = arrays
+        self.is_table, self.dialect, self.notes = arrays.is_table, arrays.dialect, arrays.notes
+        self._columns: dict[str, tuple[str, int]] = {}
+        self._exact: dict[str, list[str]] = {}
+        self._folded: dict[str, list[str]] = {}
+        for key in arrays:
+            spellings = {key, *arrays.aliases.get(key, ())}
+            if not self.is_table:
+                spellings |= {key[cut.end() :] for cut in re.finditer("/", key)}
+                spellings.add(key.replace("/", "."))
+            for index, same in ((self._exact, str), (self._folded, str.casefold)):
+                for spelling in set(map(same, spellings)):
+                    index.setdefault(spelling, []).append(key)
+
+    def matches(self, name: str) -> list[str]:
+        """Return the file's spelling of every array that a name could mean."""
+        if name in self.arrays and not self.is_table:
+            return [name]
+        if found := self._exact.get(name) or self._folded.get(name.casefold()):
+            found = [key for key in found if key in self.arrays]
+            # Links give one array several paths.
+            stored = {id(self.arrays.arrays[key]) for key in found}
+            return found[:1] if len(stored) == 1 and not self.is_table else found
+        return self._in_another_unit(name) or self._matrix_column(name)
 
     def find(self, names: Iterable[str]) -> str | None:
         """Return the file's spelling of the first of `names` that it has."""
         for name in names:
-            spellings = {key: [key, *more] for key, more in self._aliases.items()}
-            for same in (str, str.casefold):
-                alike = [k for k, all_ in spellings.items() if same(name) in map(same, all_)]
-                if len(alike) == 1 or (name in alike and not self.is_table):
-                    return name if name in alike else alike[0]
-            if alike:
-                raise InputError(f"In {self.path}, {name!r} could be any of: {', '.join(alike)}.")
+            if len(found := self.matches(name)) > 1:
+                raise InputError(f"In {self.path}, {name!r} could be any of: {_listed(found)}.")
+            if found:
+                return found[0]
         return None
 
     def key(self, name: str) -> str:
         """Return the file's spelling of a name that it must have."""
         if (key := self.find([name])) is None:
             kind = "column" if self.is_table else "array"
-            raise InputError(f"{self.path} has no {kind} {name!r}. It has: {self.listing}.")
+            hints = filter(None, [self.arrays.hint, self._matrix_hint()])
+            raise InputError(
+                " ".join([f"{self.path} has no {kind} {name!r}. It has: {self.listing}.", *hints])
+            )
         return key
 
     @property
     def listing(self) -> str:
         """The names, for a message."""
-        names = list(self.arrays)
-        return ", ".join(names[:40] + ["..."] * (len(names) > 40)) or "none"
+        return _listed(list(self.arrays)) or "none"
 
     def __getitem__(self, name: str) -> Any:
-        """Return an array of real numbers, or what indexes like one."""
-        array = self.arrays[key := self.key(name)]
+        """Return an array of numbers, or what indexes like one. NaN is a missing value."""
+        array = self._entry(key := self.key(name))
         if not math.prod(array.shape):
             raise InputError(f"`{key}` in {self.path} is empty.")
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"`{key}` in {self.path} must hold real numbers; it is {array.dtype}.")
+        if array.dtype.kind not in "biufc":
+            raise InputError(f"`{key}` in {self.path} must hold numbers; it is {array.dtype}.")
         return array
 
     def unit(self, name: str) -> str | None:
         """Return an array's unit, as its header or an attribute spells it."""
         key = self.key(name)
-        if not self.is_table:
-            return getattr(self.arrays[key], "attrs", {}).get("units")
-        found = (re.search(r"[\[(]([^\])]+)[\])]$", text) for text in self._aliases[key])
-        return next((match[1] for match in found if match), None)
+        return self.arrays.units.get(self._columns.get(key, (key,))[0]) or None
+
+    def is_stamped(self, name: str) -> bool:
+        """Whether an array holds dates or clock times."""
+        key = self.key(name)
+        return key in self.arrays and self.arrays.is_stamped(key)
 
     def times(self, name: str) -> list[np.ndarray]:
         """Return each way of reading an array as times: numbers, datetime64 or timedelta64."""
         key = self.key(name)
-        if self.is_table:
-            return self.arrays.readings(key)  # type: ignore[attr-defined]
-        array = self[key]
-        return [np.asarray(array[(slice(None),) * len(array.shape)]).ravel()]
+        if self.is_stamped(key):
+            return self.arrays.times(key)
+        numbers = self[key]
+        return (self.arrays if key in self.arrays else Contents({key: numbers})).times(key)
+
+    def zoned(self, name: str) -> bool:
+        """Whether timestamps had a time zone, and so cannot hide a change of the clocks."""
+        self.times(name)
+        return self.key(name) in self.arrays.zoned
 
     def as_written(self, name: str) -> np.ndarray:
-        """Return a time column as the file spells it, to be written out again."""
-        if self.is_table:
-            return self.arrays.cells(self.key(name)).to_numpy()  # type: ignore[attr-defined]
-        return self.times(name)[0]
+        """Return a time axis as the file spells it, to be written out again."""
+        key = self.key(name)
+        return self.arrays.as_written(key) if key in self.arrays else self.times(key)[0]
 
     def place(self, index: int) -> str:
         """Say where an entry along time is."""
-        return f"row {self.arrays.rows[index]}" if self.is_table else f"index {index}"  # type: ignore[attr-defined]
+        return self.arrays.place(index)
+
+    def _entry(self, key: str) -> Any:
+        if key in self._columns:
+            matrix, number = self._columns[key]
+            return _column(self[matrix], number, f"`{key}` in {self.path}")
+        if isinstance(array := self.arrays[key], Unreadable):
+            raise InputError(f"Cannot read `{key}` in {self.path}: {array.reason}.")
+        return array
+
+    def _in_another_unit(self, name: str) -> list[str]:
+        """Let `Force [N]` find `Force [kN]`, but not `Force (left)` find `Force (right)`."""
+        bare, unit = split_unit(name)
+        if not (unit and bare and (found := self.matches(bare)) and is_unit(unit)):
+            return []
+        return [key for key in found if is_unit(split_unit(key)[1] or "")]
+
+    def _matrix_column(self, name: str) -> list[str]:
+        """Find `data/2`, or plain `2` if the file has one narrow matrix."""
+        if self.is_table or not (match := _COLUMN.fullmatch(name)):
+            return []
+        matrices = self.matches(match["matrix"]) if match["matrix"] else self._narrow_matrices()
+        number = int(match["number"])
+        if len(matrices) != 1 or matrices[0] not in self.arrays:
+            return []
+        shape = self.arrays[matrices[0]].shape
+        if len(shape) != 2 or number >= min(shape):
+            return []
+        self._columns[key := f"{matrices[0]}/{number}"] = matrices[0], number
+        return [key]
+
+    def _narrow_matrices(self) -> list[str]:
+        shapes = {key: getattr(x, "shape", ()) for key, x in self.arrays.arrays.items()}
+        return [k for k, x in shapes.items() if len(x) == 2 and 1 < min(x) <= _NARROW < max(x)]
+
+    def _matrix_hint(self) -> str:
+        if not (matrices := self._narrow_matrices()):
+            return ""
+        return f"The columns of a matrix are {matrices[0]}/0, {matrices[0]}/1 and so on."
 
 
-def _read(path: Path) -> Mapping[str, Any]:
-    if not path.is_file():
-        raise InputError(f"There is no file at {path}.")
-    if (reader := READERS.get(path.suffix.lower())) is None:
-        why = "a pickle can run code" if path.suffix in (".pkl", ".pickle") else "unknown format"
-        raise InputError(f"Cannot read {path}: {why}. lfno reads {', '.join(READERS)}.")
-    if not path.stat().st_size:
-        raise InputError(f"Cannot read {path}: it is empty.")
-    try:
-        return reader(path)
-    except InputError:
-        raise
-    except _UNREADABLE as error:
-        raise InputError(
-            f"Cannot read {path} as a {path.suffix} file: {_cause(path, error)}"
-        ) from error
+def _column(matrix: Any, number: int, where: str) -> Any:
+    """Return one of the series that run along a matrix's longer axis."""
+    tall = matrix.shape[0] >= matrix.shape[1]
+    if isinstance(matrix, np.ndarray):
+        return matrix[:, number] if tall else matrix[number]
+
+    def read(index: Any) -> np.ndarray:
+        (along,) = index if isinstance(index, tuple) else (index,)
+        return matrix[along, number] if tall else matrix[number, along]
+
+    return Lazy((max(matrix.shape),), matrix.dtype, read, where)
 
 
-def _cause(path: Path, error: Exception) -> str:
-    """Say why a reader failed. Its own words seldom do, for a pickle or a file cut short."""
-    text = " ".join(str(error).split()).rstrip(".")
-    with path.open("rb") as file:
-        pickled = file.read(1) == pickle.PROTO or isinstance(error, pickle.UnpicklingError)
-    if pickled or "allow_pickle" in text or "Python objects" in text:
-        return "it holds pickled objects, which could run code. Save plain arrays or tensors."
-    return f"{text}." + " Is it cut short or damaged?" * (path.suffix.lower() not in TABLES)
-
-
-def _leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    """Flatten nested dicts and MATLAB structs."""
-    for name, value in tree.items():
-        if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
-            value = {field: value[field].item() for field in value.dtype.names}
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}/")
-        elif isinstance(value, torch.Tensor):
-            narrow = value.dtype == torch.bfloat16
-            yield f"{prefix}{name}", (value.float() if narrow else value).numpy(force=True)
-        else:
-            yield f"{prefix}{name}", np.asarray(value)
-
-
-class _Reversed:
-    """A v7.3 array, whose axes MATLAB stores in reverse."""
-
-    def __init__(self, stored: Any) -> None:
-        self.stored, self.shape, self.dtype = stored, stored.shape[::-1], stored.dtype
-
-    def __getitem__(self, index: tuple[Any, ...]) -> np.ndarray:
-        return self.stored[index[::-1]].T
-
-
-class _Field:
-    """One column of an HDF5 table."""
-
-    def __init__(self, stored: Any, field: str) -> None:
-        self.stored, self.shape, self.dtype = (
-            stored.fields(field),
-            stored.shape,
-            stored.dtype[field],
-        )
-
-    def __getitem__(self, index: tuple[Any, ...]) -> np.ndarray:
-        return self.stored[index]
+def _listed(names: list[str]) -> str:
+    return ", ".join(names if len(names) <= _LISTED else [*names[:_LISTED], "..."])

@@ -47,6 +47,9 @@ class Recording:
     ) -> None:
         self.file, self.names = file, names
         arrays = {(role, name): file[name] for role in names for name in names[role]}
+        for (_, name), array in arrays.items():
+            if array.dtype.kind == "c":
+                raise InputError(f"`{name}` in {file.path} must hold real numbers.")
         steps = [_number_or_name(step) for step in listed(reading.spacing)]
         named = steps[0] if steps and isinstance(steps[0], str) else None
         self.time = reading.time or named

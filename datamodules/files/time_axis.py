@@ -31,7 +31,10 @@ def coordinates(file: ArrayFile, name: str) -> np.ndarray:
     key = file.key(name)
     if not file.is_table:
         return read_all(file[key])
-    readings = file.arrays.readings(key)  # type: ignore[attr-defined]
+    readings = [
+        (x - x[~np.isnat(x)].min()) / np.timedelta64(1, "s") if x.dtype.kind in "Mm" else x
+        for x in file.times(key)
+    ]
     if len(readings) == 1:
         return readings[0]
     even = [times for times in readings if _first_uneven(times) is None] or readings[:1]
@@ -49,12 +52,12 @@ def find_time(file: ArrayFile, taken: list[str]) -> str | None:
     for name in _TIME_NAMES if file.is_table else ():
         if (key := file.find([name])) in used:
             continue
-        cells = file.arrays.cells(key).dropna()  # type: ignore[attr-defined]
-        if len(cells) < 2 or (cells == cells.iloc[0]).all():
+        cells = file.times(key)[0]
+        if len(cells) < 2 or (cells == cells[0]).all():
             continue
         if name != "t":
             return key
-        steps = np.diff(file.arrays.readings(key)[0])  # type: ignore[attr-defined]
+        steps = np.diff(cells).astype(float)
         if max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9:  # Or else it is a temperature.
             return key
     return None

@@ -86,7 +86,7 @@ def _predict(
     )
     if as_table:
         same = file.is_table and output.suffix.lower() == Path(file.path).suffix.lower()
-        write_arrays(output, _columns(source, response, outputs), same and file.arrays.dialect)  # type: ignore[attr-defined]
+        write_arrays(output, _columns(source, response, outputs), file.dialect if same else None)
     else:
         standard = {"response": response, "in_range": in_range, "spacing": np.array(source.spacing)}
         write_arrays(
@@ -183,7 +183,7 @@ def _columns(source: Recording, response: np.ndarray, outputs: list[str]) -> Arr
     if source.time and source.times is not None and len(source.times) >= steps:
         name, times = source.file.key(source.time), source.times[:steps]
         if source.file.is_table and not source.resampled:
-            times = source.file.arrays.cells(name).to_numpy()[:steps]  # type: ignore[attr-defined]
+            times = source.file.as_written(name)[:steps]
     else:
         times = times.round(12 - int(np.log10(source.spacing[0] * steps)))
     columns: Arrays = {"sample": np.arange(samples).repeat(steps)} if samples > 1 else {}

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import lfno
 from datamodules import FileData, recorded
-from datamodules.files import readers
+from datamodules.files.formats import contents
 from datamodules.files.writers import write_arrays
 from lfno.cli import presets
 
@@ -196,7 +196,7 @@ def test_a_transposed_array_is_refused_until_its_axes_are_given(tmp_path):
 
 
 def test_a_size_limit_is_refused_before_anything_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(readers, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(contents, "MAX_BYTES", 2**20)
     np.savez_compressed(tmp_path / "a.npz", f=np.zeros(2**18), u=np.zeros(2**18))
     monkeypatch.setattr(zipfile.ZipFile, "open", None)
     with pytest.raises(lfno.InputError, match="the limit is"):
