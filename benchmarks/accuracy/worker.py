@@ -137,6 +137,8 @@ class Worker:
             except EOFError:
                 outcome = self._replace_dead()
         outcome.megabytes = peak
+        # The folder is gone, and its random name would differ in every stored result.
+        outcome.failures = {k: x.replace(folder, ".") for k, x in outcome.failures.items()}
         return outcome
 
     def _replace_dead(self) -> Outcome:
