@@ -89,9 +89,57 @@ def test_the_finite_iteration_converges_to_the_march():
     assert errors[3] < 1e-6
 
 
-@pytest.mark.parametrize("iterations", [None, 3])
-def test_gradcheck_for_weights_forcing_and_initial_state(iterations):
-    operator = picard(initial_channels=1, max_step=0.2)
+@pytest.mark.parametrize("rule", ["hold", "linear", "cubic", "sinc"])
+def test_the_iteration_has_the_marchs_limit_under_every_option(rule):
+    operator, forcing = picard(interpolation=rule, max_step=0.1), torch.randn(2, 2, 20).double()
+    given = {"measured": torch.randn(2, 2, 4).double()}
+    assert_close(
+        operator(forcing, (0.3,), **given, iterations=40), operator(forcing, (0.3,), **given)
+    )
+
+
+def test_two_members_give_their_mean():
+    operator, forcing = picard(members=2), waves(times(30))
+    first = picard()
+    first.load_state_dict(operator.state_dict(), strict=False)
+    mean = (first(forcing, (0.1,)) + operator.peers[0](forcing, (0.1,))) / 2
+    assert_close(operator(forcing, (0.1,)), mean)
+
+
+@given(st.floats(-2, 2), st.floats(-2, 2))
+def test_a_model_at_rest_stays_there_under_a_constant_input(first, second):
+    operator = picard(start="rest", extent=(20.0,))
+    forcing = torch.tensor([first, second]).double()[None, :, None].expand(-1, -1, 40)
+    assert operator(forcing, (0.1,)).diff().abs().max() < 1e-9
+    assert operator(forcing, (0.1,), start="learned").diff().abs().max() > 1e-4
+
+
+def test_an_integrator_starts_where_it_was_learned_and_its_speed_settles():
+    operator = picard(1, 2, states=2, units=(0, 0, 0), start="rest", extent=(20.0,))
+    with torch.no_grad():
+        operator.dynamics[:] = torch.tensor([[-1e-7, 1, 0, 0], [0, -2, 1, 0]])
+        operator.readout[:] = torch.eye(2, 4)
+        position, speed = operator(torch.ones(1, 1, 3).double(), (0.1,))[0, :, 0]
+    assert position == pytest.approx(operator.start[0, 0].item(), abs=1e-6) and 0 < speed <= 0.5
+
+
+def test_gaps_in_the_measured_outputs_are_left_out():
+    surrogate, data = surrogate_and_data()
+    given = {"forcing": data.forcing, "initial": data.initial, "parameters": data.parameters}
+    free = surrogate.predict(**given, return_in_range=True)[0]
+    gaps = np.broadcast_to(np.arange(20) % 3 == 0, (5, 2, 20))
+    forms = (
+        np.where(gaps, np.nan, free[..., :20]),
+        np.ma.array(free[..., :20] + 9 * gaps, mask=gaps),
+    )
+    for measured in (*forms, np.full((5, 2, 20), np.nan)):
+        predicted = surrogate.predict(**given, measured=measured, return_in_range=True)[0]
+        np.testing.assert_allclose(predicted, free, atol=1e-5)
+
+
+@pytest.mark.parametrize(("iterations", "start"), [(None, None), (3, None), (None, "rest")])
+def test_gradcheck_for_weights_forcing_and_initial_state(iterations, start):
+    operator = picard(initial_channels=1, max_step=0.2, start=start)
     names, weights = zip(*operator.named_parameters(), strict=True)
 
     def run(forcing, initial, *values):
@@ -160,10 +208,13 @@ def test_the_normal_equations_match_autograd_in_any_blocks(monkeypatch, kept):
     monkeypatch.setattr(least_squares, "_KEPT", kept)
     surrogate, data = surrogate_and_data()
     data.mask = torch.arange(61) < torch.tensor([61, 20, 45, 61, 7])[:, None]
+    data.response[::2, 0, 3:9] = torch.nan
     problem, weights = LeastSquares.of(surrogate, data, 0.002), list(surrogate.parameters())
     simulation = problem.simulate(surrogate.operator)
     curvature, pull_back = simulation.linearise()
-    scaled = surrogate.normalisers["response"].scale(surrogate.respond(data) - data.response)
+    scaled = surrogate.normalisers["response"].scale(
+        data.masked(surrogate.respond(data) - data.response)
+    )
     residuals = (
         scaled.mT * problem.weights[..., None] / (5 * simulation.errors[:, None, None]).sqrt()
     )
