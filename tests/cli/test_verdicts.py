@@ -158,7 +158,8 @@ def test_inspect_draws_every_pair_and_reports_negative_damping(
 
 def test_inspect_presents_no_equation_from_a_poor_fit(lfno_cli, tmp_path, capsys):
     x, t = np.linspace(0, 2 * np.pi, 12, endpoint=False), 0.1 * np.arange(10)[:, None]
-    waves = np.stack([np.sin(x + phase - 2 * t) for phase in range(10)])[:, None]
+    speeds = np.random.default_rng(0).uniform(1, 3, 10)  # They are not given, so no equation fits.
+    waves = np.stack([np.sin(x + k - speed * t) for k, speed in enumerate(speeds)])[:, None]
     np.savez(tmp_path / "waves.npz", response=waves, initial=waves[:, :, 0], spacing=[0.1, x[1]])
     lfno_cli(
         "fit --task file --operator picard --model.search_budget 0.01 --trainer.max_epochs 1",
