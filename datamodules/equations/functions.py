@@ -1,11 +1,9 @@
 """A user's own equation, written as a plain function."""
 
 import inspect
-import pickle
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -23,19 +21,10 @@ _ARGUMENTS = "t", "x", "y", "u", "u_x", "u_y", "u_xx", "u_yy", "laplacian", "u_x
 
 
 class _Function:
-    """What the two kinds share. The cache knows a function by its file and by what it returns."""
+    """What the two kinds share."""
 
     function: Callable[..., Any]
     names: str | list[str] | None
-
-    def _probe(self) -> np.ndarray:
-        raise NotImplementedError
-
-    def fingerprint(self) -> bytes:
-        """Return bytes that change with the function, even through a helper or a global."""
-        options = [getattr(self, x.name) for x in fields(self) if x.name != "function"]  # type: ignore[arg-type]
-        source = Path(inspect.getfile(self.function)).read_bytes()
-        return pickle.dumps([options, source, self.function.__qualname__, self._probe().tobytes()])
 
     def _named(self, count: int, stem: str) -> tuple[str, ...]:
         names = self.names.split(",") if isinstance(self.names, str) else self.names
@@ -131,11 +120,6 @@ class ODEFunction(_Function, ODE):
             rng.uniform(0, 1, (self.inputs, _PROBES)),
         )
 
-    def _probe(self) -> np.ndarray:
-        t, state, forcing = self._arguments(len(self.variables))
-        with np.errstate(all="ignore"):
-            return np.array([self.rate(t * x, x * state, x * forcing) for x in (1, -1, 30, -30)])
-
     def _call(self, style: str, t: float, state: np.ndarray, forcing: np.ndarray) -> Any:
         value = forcing[0] if style != "array" and len(forcing) == 1 else forcing
 
@@ -190,7 +174,8 @@ class PDEFunction(_Function, PDE):
         if unknown := [name for name in self._wanted if name not in known]:
             raise self._refusal(f"It takes {unknown[0]!r}; choose from {', '.join(known)}.")
         try:
-            self._probe()
+            with np.errstate(all="ignore"):
+                self._call(self._arguments())
         except Exception as error:
             raise self._refusal(error) from error
 
@@ -269,8 +254,3 @@ class PDEFunction(_Function, PDE):
         rng, shape = np.random.default_rng(0), (len(self.variables), _PROBES)
         values = {name: rng.uniform(0, 1, shape[name[0] not in "ul" :]) for name in _ARGUMENTS}
         return values | {"t": 0.37, "u": values["u"] + np.array(self.initial or [0])[:, None]}
-
-    def _probe(self) -> np.ndarray:
-        near = self._arguments()
-        with np.errstate(all="ignore"):
-            return np.array([self._call({k: x * v for k, v in near.items()}) for x in (1, -1, 30)])

@@ -1,8 +1,6 @@
 """What `SimulatedData` needs of an equation."""
 
-import pickle
 from abc import ABC, abstractmethod
-from dataclasses import fields, is_dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +9,7 @@ from datamodules.forcing import DecayingSine, Forcing
 
 
 class System(ABC):
-    """A dynamical system. Subclasses are dataclasses, whose fields join the cache's key."""
+    """A dynamical system. Subclasses are dataclasses, whose fields are its options."""
 
     variables: ClassVar[tuple[str, ...]]
     """The names of the variables. The first is the default output."""
@@ -24,11 +22,6 @@ class System(ABC):
     def default_forcing(self) -> Forcing | None:
         """Return what drives the system when no family is named."""
         return DecayingSine()
-
-    def fingerprint(self) -> bytes:
-        """Return bytes that differ between systems of one class."""
-        own = {x.name: getattr(self, x.name) for x in fields(self)} if is_dataclass(self) else self
-        return pickle.dumps(own)
 
     @abstractmethod
     def simulate(

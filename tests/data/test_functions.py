@@ -77,6 +77,53 @@ def test_editing_the_function_or_what_it_calls_invalidates_the_cache(tmp_path, m
     assert np.abs(response(dm.ODEFunction(importlib.reload(mine).lag)) - first).max() > 0.05
 
 
+SYSTEMS = """
+import dataclasses, os, numpy as np, datamodules, knobs
+from knobs import Gains
+
+@dataclasses.dataclass(frozen=True)
+class Spring(datamodules.ODE):
+    variables = ("x",)
+    def rate(self, t, state, forcing):
+        return [forcing[0] - knobs.DAMPING * state[0]]
+
+def latch(t, y, f):
+    return f - (1 if t < knobs.DAMPING / 4 else 9) * y
+
+def tabled(t, y, f):
+    return f - Gains.table[0] * y
+
+def from_file(t, y, f):
+    return f - np.loadtxt(knobs.__file__, usecols=2, max_rows=1) * y
+
+def imports_late(t, y, f):
+    from knobs import DAMPING
+    return f - DAMPING * y
+"""
+KNOBS = "DAMPING = {}\nclass Gains: table = [DAMPING]\n"
+
+
+@pytest.mark.parametrize("name", ["Spring", "latch", "tabled", "from_file", "imports_late"])
+def test_a_constant_in_another_module_is_never_stale(tmp_path, monkeypatch, name):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("LFNO_CACHE_DIR", str(tmp_path / "cache"))
+    (tmp_path / "plants.py").write_text(SYSTEMS)
+
+    def simulate(damping):
+        (tmp_path / "knobs.py").write_text(KNOBS.format(damping))
+        found = getattr(importlib.import_module("plants"), name)
+        system = found() if name == "Spring" else dm.ODEFunction(found)
+        result = dm.SimulatedData(system, samples=2, steps=10, step=0.1).simulate()["response"]
+        del sys.modules["plants"], sys.modules["knobs"]
+        return result
+
+    first, other, again = map(simulate, (1, 2, 1))
+    assert np.abs(other - first).max() > 0.01 * np.abs(first).max() and (again == first).all()
+    kept = 0 if name in ("from_file", "imports_late") else 2
+    assert len(list(tmp_path.glob("cache/*.npz"))) == kept
+
+
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
