@@ -14,9 +14,10 @@ from scipy.interpolate import CubicSpline
 
 from datamodules import Chirp, SimulatedData
 from lfno import Surrogate
-from lfno.cli.experiment import Experiment
 from lfno.cli.test import open_run
 from lfno.reporting.evaluation import Evaluation
+from lfno.runs.experiment import Experiment
+from lfno.runs.request import Request
 
 
 def error(surrogate: Surrogate, data: SimulatedData) -> str:
@@ -69,7 +70,7 @@ def species(run: str) -> str:
 
 def spline(task: str) -> str:
     """Interpolate the training responses in A, which is evenly spaced over the samples."""
-    data = Experiment("fit", {"task": task}, []).datamodule
+    data = Experiment(Request({"task": task})).datamodule
     response, (train, _, test) = (
         data.simulate()["response"].reshape(data.samples, -1),
         data.split(data.samples),

@@ -20,10 +20,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 import lfno
-from lfno.cli import fit
 from lfno.cli.main import main as command
 from lfno.inference import checkpoint
 from lfno.reporting.run import Run
+from lfno.runs import fit
 from lfno.training.checkpoints import BestAndLast
 
 KILLS = 20

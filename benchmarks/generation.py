@@ -10,7 +10,8 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 from datamodules import ODE, PDE, SimulatedData
-from lfno.cli.experiment import Experiment
+from lfno.runs.experiment import Experiment
+from lfno.runs.request import Request
 
 ODES = ("duffing_c0", "duffing_c05", "lorenz_rho5", "lorenz_rho10", "pendulum_c05")
 PDES = ("beam", "heat", "reaction_diffusion", "brusselator", "gray_scott", "brusselator_2d")
@@ -49,7 +50,7 @@ def pde_distance(
 def main() -> None:
     """Print a row for each task."""
     for task in ODES + PDES:
-        data = Experiment("generate", {"task": task}, []).datamodule
+        data = Experiment(Request({"task": task})).datamodule
         times, start = data.step * np.arange(data.steps), time.perf_counter()
         response = data.equation.simulate(
             data.forcing, data.samples, times, np.random.default_rng(0)

@@ -14,10 +14,11 @@ from unseen_systems import SYSTEMS, simulate
 
 import lfno
 from datamodules import Duffing, Multisine, SimulatedData
-from lfno.cli.experiment import Experiment
 from lfno.cli.main import main as lfno_cli
 from lfno.reporting.comparison import find_runs
 from lfno.reporting.run import Run
+from lfno.runs.experiment import Experiment
+from lfno.runs.request import Request
 
 TASKS = ("duffing_c0", "duffing_c05", "lorenz_rho5", "lorenz_rho10", "pendulum_c05")
 
@@ -47,7 +48,7 @@ def fit(run: Path, *options: str) -> dict[str, float]:
 def forcing(grid: Path) -> None:
     """Trained on the paper's forcing, tested on multisines that move the system as much."""
     for task in TASKS:
-        data = Experiment("fit", {"task": task}, []).datamodule
+        data = Experiment(Request({"task": task})).datamodule
 
         def motion(response: np.ndarray) -> float:
             return np.median(response[..., 512:].std(2))  # Past Lorenz's own opening swing.

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from lfno.errors import DivergenceError, ExtrapolationWarning, InputError, LeftBallError, LfnoError
 
 if TYPE_CHECKING:
-    from lfno.cli.python import fit as fit
     from lfno.core.dispatch import plain_definitions as plain_definitions
     from lfno.core.pole_residue import PoleResidue as PoleResidue
     from lfno.core.spectral import SpectralConv as SpectralConv
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from lfno.operators.lno import LNO as LNO
     from lfno.operators.picard import Picard as Picard
     from lfno.parabolic.construction import construct as construct
+    from lfno.runs.python import fit as fit
 
 __version__ = "0.2.0"
 
@@ -42,7 +42,7 @@ _HOMES = {
     "SpectralConv": "core.spectral",
     "Surrogate": "inference.surrogate",
     "construct": "parabolic.construction",
-    "fit": "cli.python",
+    "fit": "runs.python",
     "linearise": "inference.linearisation",
     "load": "inference.checkpoint",
     "plain_definitions": "core.dispatch",

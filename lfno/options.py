@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -28,10 +29,25 @@ def read_yaml(path: Path) -> Any:
 
 def as_words(options: Mapping[str, Any]) -> list[str]:
     """Spell options as `--name=value`."""
-    return [
-        f"--{name}={value if isinstance(value, str | PathLike) else json.dumps(value)}"
-        for name, value in options.items()
-    ]
+    return [f"--{name}={_spelled(name, value)}" for name, value in options.items()]
+
+
+def _spelled(name: str, value: Any) -> str:
+    def plain(other: Any) -> Any:
+        if isinstance(other, PathLike):
+            return os.fspath(other)
+        if hasattr(other, "tolist"):  # NumPy's and torch's numbers and arrays.
+            return other.tolist()
+        if hasattr(other, "__qualname__"):  # A class or a function.
+            return f"{other.__module__}.{other.__qualname__}"
+        raise InputError(
+            f"`{name}` holds a {type(other).__name__}, which a run's config cannot keep. Give "
+            "plain values, and an object as its `class_path` and `init_args`."
+        )
+
+    if not isinstance(value, str | int | float | list | tuple | dict | None):
+        value = plain(value)
+    return value if isinstance(value, str) else json.dumps(value, default=plain)
 
 
 def check_no_folder(arguments: list[str]) -> None:

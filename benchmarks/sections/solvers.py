@@ -16,7 +16,8 @@ from timing import Job, compare
 
 import lfno
 from datamodules import SimulatedData
-from lfno.cli.experiment import Experiment
+from lfno.runs.experiment import Experiment
+from lfno.runs.request import Request
 
 _TIMES = 0.01 * np.arange(2048)
 
@@ -43,7 +44,7 @@ def solvers(device: torch.device) -> None:
         f"Duffing, one sample, error {error:.1e}", ours, _loosest(solves, tolerances, truth, error)
     )
 
-    data = Experiment("fit", {"task": "allen_cahn_2d"}, []).datamodule
+    data = Experiment(Request({"task": "allen_cahn_2d"})).datamodule
     initial, truth = (
         data.splits.test[:16].initial.numpy(),
         data.splits.test[:16].response[:, 0].numpy(),
@@ -65,7 +66,7 @@ def solvers(device: torch.device) -> None:
 
 def generation(_: torch.device) -> None:
     """Simulating 380 Duffing trajectories, against a call for each at the same tolerance."""
-    data = Experiment("fit", {"task": "duffing_c05"}, []).datamodule
+    data = Experiment(Request({"task": "duffing_c05"})).datamodule
     compare(
         "duffing_c05",
         lambda: data.equation.simulate(data.forcing, 380, _TIMES, np.random.default_rng(0)),

@@ -9,14 +9,18 @@ from typing import Any, cast
 from datamodules import SimulatedData
 from datamodules.equations.parabolic import Parabolic
 from lfno import parabolic
-from lfno.cli import presets
-from lfno.cli.experiment import Experiment, Parser, build_trainer, instantiate
-from lfno.cli.scoring import print_results, score
+from lfno.cli.words import take_group
 from lfno.errors import InputError
 from lfno.inference import checkpoint
 from lfno.inference.surrogate import Surrogate
 from lfno.operators.constructed import ConstructedPicard
 from lfno.reporting.run import Run
+from lfno.runs import presets
+from lfno.runs.experiment import Experiment
+from lfno.runs.parser import Parser, instantiate
+from lfno.runs.request import Request
+from lfno.runs.scoring import print_results, score
+from lfno.runs.trainer import build_trainer
 from lfno.training.curve import COLUMNS
 
 _DESCRIPTION = """Build a surrogate of ∂u/∂t + L u = F(u) with no training. Give --linear and
@@ -25,14 +29,14 @@ _DESCRIPTION = """Build a surrogate of ∂u/∂t + L u = F(u) with no training. 
 
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Construct, write the run folder, and print what was chosen."""
-    for_data, arguments = presets.take_group(arguments, "data")
+    for_data, arguments = take_group(arguments, "data")
     parser = _parser()
     given = parser.parse_args(arguments)
     if chosen.keys() - {"task"} or (for_data and "task" not in chosen):
         raise InputError(
             "`lfno construct` takes no --operator or --recipe, and --data.* needs --task."
         )
-    experiment = Experiment("construct", chosen, for_data) if chosen else None
+    experiment = Experiment(Request(chosen).with_words(for_data)) if chosen else None
     options = {k: v for k, v in vars(instantiate(parser, given)).items() if v is not None}
     folder = options.pop("run_dir", None)
     if folder:
@@ -59,7 +63,8 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     }
     if experiment:
         config["data"] = experiment.as_dict()["data"]
-    with Run.create(folder, "-".join(config["labels"].values()), config) as run:
+    run = Run(folder) if folder else Run.named("-".join(config["labels"].values()))
+    with run.created(config):
         checkpoint.save(surrogate, run.best)
         run.curve.write_text(",".join(COLUMNS) + "\n")
     _print_design(surrogate, [str(note.message) for note in notes])

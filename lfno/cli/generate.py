@@ -7,17 +7,19 @@ import numpy as np
 from datamodules import SimulatedData
 from datamodules.files.readers import TABLES
 from datamodules.files.writers import check_output, write_arrays
-from lfno.cli import presets
-from lfno.cli.experiment import Experiment
+from lfno.cli.words import take_option
 from lfno.errors import InputError
+from lfno.runs.experiment import Experiment
+from lfno.runs.request import Request
 
 FORMAT = 1
 
 
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Write every sample of a simulated task to `--output`."""
-    output, arguments = presets.take_option(arguments, "output")
-    data = Experiment("generate --output FILE.npz", chosen, arguments).datamodule
+    output, arguments = take_option(arguments, "output")
+    request = Request(chosen).with_words(arguments)
+    data = Experiment(request, command="generate --output FILE.npz").datamodule
     if not isinstance(data, SimulatedData):
         raise InputError("Only a simulated task can be generated.")
     path = Path(output or f"{chosen.get('task', 'data')}.npz")

@@ -5,7 +5,6 @@ from contextlib import suppress
 from matplotlib.figure import Figure
 
 from datamodules import SimulatedData, Splits
-from lfno.cli.scoring import print_verdict
 from lfno.cli.test import retest
 from lfno.errors import InputError
 from lfno.inference.linearisation import linearise
@@ -13,6 +12,7 @@ from lfno.inference.surrogate import Surrogate
 from lfno.inspection import VIEWS
 from lfno.reporting import plots, spectra
 from lfno.reporting.evaluation import Evaluation
+from lfno.runs.scoring import print_verdict
 
 
 def run(chosen: dict[str, str], arguments: list[str]) -> None:

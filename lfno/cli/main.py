@@ -1,15 +1,24 @@
 """Choosing a command, and turning failures into one line. It imports nothing heavy."""
 
+import io
+import re
 import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from lfno import __version__
-from lfno.cli import presets
+from lfno.cli.words import take_choices
 from lfno.errors import Interrupted, LfnoError
 from lfno.options import from_python_spellings
+from lfno.runs import presets
+from lfno.sources import OUR_PACKAGES
 
+# Torch reports this as a RuntimeError, in words that depend on the device.
+_OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|bad_alloc")
 COMMANDS = {
     "fit": "Train an operator, test its best checkpoint, and write a run folder.",
     "test": "Score a run on its test split, or on other data.",
@@ -27,15 +36,17 @@ COMMANDS = {
 def main(arguments: list[str] | None = None) -> None:
     """Run `lfno`."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack ∂, or a column's name.
+            stream.reconfigure(errors="backslashreplace")
     try:
-        chosen, arguments = presets.take_choices(from_python_spellings(arguments))
-        if not arguments or arguments[0] in ("-h", "--help", "--version"):
-            print(f"lfno {__version__}" if arguments == ["--version"] else _help())
-        elif arguments[0] in COMMANDS:
-            sys.path.append(str(Path.cwd()))  # Last, so that a user's modules cannot hide ours.
-            import_module(f"lfno.cli.{arguments[0]}").run(chosen, arguments[1:])
-        else:
-            _fail(f"There is no command {arguments[0]!r}. Choose from: {', '.join(COMMANDS)}.")
+        with warnings.catch_warnings():
+            warnings.showwarning = partial(_show_warning, warnings.showwarning)
+            _run(arguments)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        _fail("There is not enough memory. Choose a smaller operator, batch or data set.")
     except (LfnoError, OSError) as error:
         _fail(str(error))
     except Interrupted as stop:
@@ -43,6 +54,29 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(128 + stop.signal)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _run(arguments: list[str]) -> None:
+    chosen, arguments = take_choices(from_python_spellings(arguments))
+    if not arguments or arguments[0] in ("-h", "--help", "--version"):
+        print(f"lfno {__version__}" if arguments == ["--version"] else _help())
+    elif arguments[0] in COMMANDS:
+        sys.path.append(str(Path.cwd()))  # Last, so that a user's modules cannot hide ours.
+        import_module(f"lfno.cli.{arguments[0]}").run(chosen, arguments[1:])
+    else:
+        _fail(f"There is no command {arguments[0]!r}. Choose from: {', '.join(COMMANDS)}.")
+
+
+def _show_warning(
+    usual: Callable[..., None], message: Any, category: type[Warning], filename: str, *place: Any
+) -> None:
+    """Print one of our own warnings as a line, and leave other packages' as they are."""
+    homes = [Path(__file__).parents[2] / package for package in OUR_PACKAGES]
+    is_ours = category.__module__.partition(".")[0] in OUR_PACKAGES
+    if is_ours or any(Path(filename).is_relative_to(home) for home in homes):
+        print(f"lfno: warning: {message}", file=sys.stderr)
+    else:
+        usual(message, category, filename, *place)
 
 
 def _fail(message: str) -> NoReturn:

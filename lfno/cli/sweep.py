@@ -1,22 +1,16 @@
 """`lfno sweep FILE`."""
 
-import shutil
-import signal
 from argparse import ArgumentParser
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from threading import Event
-from typing import Any
 
-import torch
-
-from lfno.cli import presets
-from lfno.errors import InputError, LfnoError
-from lfno.files import write_csv
+from lfno.errors import InputError
 from lfno.options import as_words, check_no_folder
-from lfno.sweeps import agent
-from lfno.sweeps.ledger import Ledger
+from lfno.runs import presets
+from lfno.runs.request import Request
+from lfno.sweeps import agent, leaderboard
+from lfno.sweeps.search import Search
 from lfno.sweeps.space import MAX_TRIALS, Sweep
 
 _DEFAULT_COUNT, _MOST_AGENTS = 20, 256
@@ -44,7 +38,9 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     extra = [*as_words(chosen), *extra]
     sweep = replace(sweep, arguments=[*sweep.arguments, *extra])
     check_no_folder([*sweep.arguments, *(f"--{name}" for name in sweep.parameters)])
-    if fixed := [x for x in sweep.parameters if presets.take_option(extra, x)[0]]:
+    Request().with_words(sweep.arguments)  # A misspelt preset would fail every trial.
+    named = {word.removeprefix("--").partition("=")[0] for word in extra if word.startswith("--")}
+    if fixed := [name for name in sweep.parameters if name in named]:
         raise InputError(f"`{fixed[0]}` is swept, so it cannot be given too.")
     size = len(sweep.grid()) if sweep.method == "grid" else None
     count = given.count if given.count is not None else sweep.run_cap or size or _DEFAULT_COUNT
@@ -52,56 +48,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         raise InputError(
             f"A sweep takes 1 to {_MOST_AGENTS} agents, and 1 to {MAX_TRIALS:,} trials."
         )
-    ledger = Ledger(
-        given.output or Path("logs") / f"sweep-{path.stem}", sweep, min(count, size or count)
-    )
-    _run_agents(ledger, given.agents)
-    _report(ledger)
-
-
-def _run_agents(ledger: Ledger, agents: int) -> None:
-    stop, threads = Event(), max(1, torch.get_num_threads() // agents)
-    before = signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    with ThreadPoolExecutor(agents) as pool:
-        jobs = [pool.submit(agent.work, ledger, threads, stop) for _ in range(agents)]
-        try:
-            wait(jobs, return_when=FIRST_EXCEPTION)
-            interrupted = stop.is_set()
-        finally:
-            stop.set()
-            signal.signal(signal.SIGTERM, before)
-    for job in jobs:
-        job.result()
-    if interrupted:
-        raise LfnoError("The sweep was interrupted. Run the same command to resume it.")
-
-
-def _report(ledger: Ledger) -> None:
-    sweep = ledger.sweep
-    trials = sorted(
-        ledger.trials(),
-        key=lambda x: (x.state != "finished", x.value is None, sweep.sign * (x.value or 0)),
-    )
-    header = ["trial", "state", sweep.metric, *sweep.parameters, "note"]
-    rows: list[list[Any]] = [
-        [x.number, x.state, x.value, *ledger.options(x).values(), x.note] for x in trials
-    ]
-    write_csv(ledger.folder / "leaderboard.csv", [header, *rows])
-    cells = [
-        [
-            f"{x:.4g}" if isinstance(x, float) else "" if x is None and k == 2 else str(x)
-            for k, x in enumerate(row)
-        ]
-        for row in [header, *rows[:20]]
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    print("", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), sep="\n")
-    if trials[0].state != "finished":
-        raise LfnoError(f"No trial has finished. Their logs are in {ledger.folder}.")
-    best = ledger.run(trials[0])
-    shutil.copyfile(best.config, ledger.folder / "best.yaml")
-    print(
-        f"\nbest run      {best.folder}\nbest options  "
-        f"{' '.join(as_words(ledger.options(trials[0])))}"
-    )
-    print(f"best config   {ledger.folder / 'best.yaml'}")
+    folder = given.output or Path("logs") / f"sweep-{path.stem}"
+    search = Search(folder, sweep, min(count, size or count))
+    agent.work_in_parallel(search, given.agents, partial(leaderboard.show_trial, search))
+    leaderboard.report(search)

@@ -5,14 +5,16 @@ from pathlib import Path
 import numpy as np
 from lightning.pytorch.utilities import rank_zero_only
 
-from datamodules import SimulatedData, TrajectoryData
-from lfno.cli import presets
-from lfno.cli.experiment import Experiment, build_trainer
-from lfno.cli.scoring import Results, print_results, score
-from lfno.errors import DivergenceError, InputError
+from lfno.cli.words import take_subject
+from lfno.errors import DivergenceError
 from lfno.inference import checkpoint
 from lfno.inference.surrogate import Surrogate
 from lfno.reporting.run import Run
+from lfno.runs.experiment import Experiment
+from lfno.runs.request import Request
+from lfno.runs.resume import check_outputs
+from lfno.runs.scoring import Results, print_results, score
+from lfno.runs.trainer import build_trainer
 
 # The fit's own devices may not be here, and its other nodes would be waited for.
 _HERE = [
@@ -54,9 +56,9 @@ def open_run(
 ) -> tuple[Run, Experiment, Surrogate]:
     """Load the run folder or checkpoint that the arguments start with, and parse the rest."""
     usage = f"usage: lfno {command} RUN [options of `lfno fit`, which override the run's own]"
-    path, arguments = presets.take_subject(arguments, usage)
+    path, arguments = take_subject(arguments, usage)
     run = Run.open(Path(path))
-    experiment = Experiment(command, chosen, [*_HERE, *arguments], run)
+    experiment = Experiment(Request(chosen).with_words([*_HERE, *arguments]), run, command)
     stored = checkpoint.read(experiment.config.ckpt_path or path)
     surrogate = checkpoint.restore(stored, experiment.blueprint().kind).eval()
     experiment.datamodule.model_spec = surrogate.spec
@@ -66,12 +68,3 @@ def open_run(
         by_name="equation" in run.read_config()["data"].get("init_args", {}),
     )
     return run, experiment, surrogate
-
-
-def check_outputs(surrogate: Surrogate, data: TrajectoryData, *, by_name: bool = False) -> None:
-    """Refuse data whose response is not what the surrogate predicts. Files name theirs freely."""
-    ours, theirs = surrogate.spec.names["response"], data.spec.names["response"]
-    if len(ours) != len(theirs) or (by_name and isinstance(data, SimulatedData) and ours != theirs):
-        raise InputError(
-            f"The run predicts {', '.join(ours)}, but this data has {', '.join(theirs)}."
-        )

@@ -23,9 +23,9 @@ def workspace(entity: str, project: str, name: str) -> Any:
 
     errors = [panels.BarPlot(title=x, metrics=[x]) for x in tracking.RESULTS]
     sections = {
-        "Learning curves": curves(tracking.CURVES[:2], tracking.AXES),
+        "Learning curves": curves(tracking.CURVES[:3], tracking.AXES),
         "Results": errors,
-        "More curves": curves(tracking.CURVES[2:], ("samples",)),
+        "More curves": curves(tracking.CURVES[3:], ("samples",)),
         "Pictures": [panels.MediaBrowser(media_keys=[key]) for key in tracking.PICTURES],
     }
     return views.Workspace(
@@ -34,7 +34,8 @@ def workspace(entity: str, project: str, name: str) -> Any:
         name=name,
         sections=[views.Section(name=k, panels=x, is_open=True) for k, x in sections.items()],
         runset_settings=views.RunsetSettings(
-            groupby=[views.Config("task"), views.Config("operator")]
+            groupby=[views.Config("task"), views.Config("operator")],
+            pinned_columns=["summary:verdict"],
         ),
     )
 
@@ -48,12 +49,14 @@ def log_comparison(contests: list[Contest], folder: Path, table: list[list[Any]]
         logged |= {path.stem: wandb.Image(str(path)) for path in sorted(folder.glob("*.png"))}
         for number, contest in enumerate(contests, start=1):
             curves = [entry.results[0].run.read_curve() for entry in contest.entries]
+            error = f"val/{contest.entries[0].results[0].run.read_score()}"
+            error = error if all(error in curve for curve in curves) else "val/rel_l2"
             for axis in tracking.AXES:
                 logged[f"curves {number}/{axis}"] = wandb.plot.line_series(
                     [curve[axis].tolist() for curve in curves],
-                    [curve["val/rel_l2"].tolist() for curve in curves],
+                    [curve[error].tolist() for curve in curves],
                     [entry.name for entry in contest.entries],
-                    f"{contest.name}: val/rel_l2",
+                    f"{contest.name}: {error}",
                     axis,
                 )
         run.log(logged)

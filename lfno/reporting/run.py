@@ -2,7 +2,7 @@
 
 import json
 import re
-import tempfile
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -16,9 +16,11 @@ from filelock import FileLock, Timeout
 
 from lfno.errors import InputError
 from lfno.files import write_bytes
+from lfno.reporting import stored_config
 
-FORMAT = 1
+FORMAT = 2
 BATCHING = ("data.batch_size", "data.batches_per_epoch", "data.overlap", "data.resident")
+_NOT_THE_SAMPLES = (*BATCHING, "data.score")
 
 
 @dataclass(frozen=True)
@@ -28,26 +30,25 @@ class Run:
     folder: Path
 
     @classmethod
+    def named(cls, label: str) -> "Run":
+        """Return a place for a new run under `logs/`."""
+        parts = cls.safe_name(label), time.strftime("%Y%m%d-%H%M%S"), secrets.token_hex(4)
+        return cls(Path("logs") / "-".join(parts))
+
     @contextmanager
-    def create(cls, folder: Path | None, label: str, config: dict[str, Any]) -> Iterator["Run"]:
-        """Hold an empty folder, by default a new one under `logs/`, and write its config."""
-        if folder is None:
-            Path("logs").mkdir(exist_ok=True)
-            prefix = f"{cls.safe_name(label)}-{time.strftime('%Y%m%d-%H%M%S')}-"
-            folder = Path("logs") / Path(tempfile.mkdtemp(prefix=prefix, dir="logs")).name
-            folder.chmod(folder.parent.stat().st_mode)
-        (run := cls(folder)).check_unused()
-        with run.held():
-            run.check_unused()
-            run.write_config(config)
-            yield run
+    def created(self, config: dict[str, Any]) -> Iterator[None]:
+        """Hold the folder, which must be empty, and write its config."""
+        self.check_unused()
+        with self.held():
+            self.check_unused()  # Another fit may have come and gone meanwhile.
+            self.write_config(config)
+            yield
 
     def check_unused(self) -> None:
         """Refuse a folder that holds anything but what a fit killed at its start leaves."""
         entries = self.folder.iterdir() if self.folder.is_dir() else ()
-        if self.folder.is_file() or any(
-            x.suffix != ".partial" and x != self._lock for x in entries
-        ):
+        in_use = any(entry.suffix != ".partial" and entry != self._lock for entry in entries)
+        if in_use or self.folder.is_file():
             resume = f", or resume it with `--ckpt_path {self.last}`" if self.has_config() else ""
             raise InputError(
                 f"{self.folder} is in use, and a run is never overwritten. Choose another "
@@ -128,17 +129,32 @@ class Run:
 
     def write_config(self, config: dict[str, Any]) -> None:
         """Replace the config."""
-        write_bytes(self.config, _as_yaml(config))
+        stored = stored_config.escaped({"format": FORMAT} | config)
+        text = yaml.safe_dump(stored, sort_keys=False, allow_unicode=True)
+        write_bytes(self.config, text.encode())
 
     def read_config(self) -> dict[str, Any]:
-        """Return the config as plain values. Nothing that it names is imported."""
+        """Return the config as plain values, in today's format. It imports nothing."""
         try:
             config = yaml.safe_load(self.config.read_bytes())
         except yaml.YAMLError:
             config = None
         if not (isinstance(config, dict) and {"labels", "data", "operator"} <= config.keys()):
             raise InputError(f"{self.config} is not the config of an lfno run.")
-        return config
+        version = config.pop("format", 1)
+        self._check_format(version)
+        return stored_config.migrated(stored_config.unescaped(config), version)
+
+    def _check_format(self, version: Any) -> None:
+        if version not in range(1, FORMAT + 1):
+            raise InputError(
+                f"{self.folder} has format {version}, and this lfno reads up to {FORMAT}. Upgrade "
+                "lfno."
+            )
+
+    def read_score(self) -> str:
+        """Return the name of the error that the fit lowers, such as `nrmse`."""
+        return self.read_config()["data"].get("init_args", {}).get("score") or "rel_l2"
 
     def read_curve(self) -> dict[str, np.ndarray]:
         """Return the learning curve by column."""
@@ -154,8 +170,7 @@ class Run:
             version = metrics["format"]
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(f"{self.metrics} does not hold the results of an lfno run.") from error
-        if version != FORMAT:
-            raise InputError(f"{self.folder} has format {version}, and this lfno reads {FORMAT}.")
+        self._check_format(version)
         return metrics
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
@@ -177,8 +192,5 @@ def flatten(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 def data_options(config: dict[str, Any]) -> dict[str, Any]:
     """Return the options that decide what the samples are, and not how they are batched."""
-    return {k: v for k, v in flatten(config) if k.startswith("data") and k not in BATCHING}
-
-
-def _as_yaml(config: dict[str, Any]) -> bytes:
-    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode()
+    options = flatten({"data": config["data"]})
+    return {name: value for name, value in options if name not in _NOT_THE_SAMPLES}

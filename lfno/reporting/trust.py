@@ -18,8 +18,6 @@ _DOTTED = re.compile(r"(?<![\w./])[^\W\d]\w*(?:\.\w+)+")
 
 def check_config(config: dict[str, Any], folder: Path) -> None:
     """Allow our classes and Lightning's, the user's own modules, and packages in `LFNO_TRUST`."""
-    if "${" in str(config):  # A fit stores resolved values, and these could spell any path.
-        raise InputError(f"The config in {folder} holds an interpolation. Write out its value.")
     trusted = {"__main__", *os.environ.get("LFNO_TRUST", "").split(",")}
     for key, path in _named_code(config):
         package = path.partition(".")[0]

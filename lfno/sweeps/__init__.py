@@ -1,1 +1,1 @@
-"""Running a sweep file of Weights & Biases locally, with no account."""
+"""Many fits as the trials of an Optuna study: a sweep file of Weights & Biases, or a grid."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,23 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.trial import Trial
 
 from lfno.errors import InputError
 from lfno.options import read_yaml
 
 MAX_TRIALS = 100_000
-_KNOWN = "uniform, int_uniform, q_uniform, log_uniform, log_uniform_values, q_log_uniform_values"
+_DISTRIBUTIONS = (
+    "uniform",
+    "int_uniform",
+    "q_uniform",
+    "log_uniform",
+    "log_uniform_values",
+    "q_log_uniform_values",
+)
+_DEFAULT_ETA = 3  # As in W&B.
+_MOST_RUNGS = 20  # With `eta` 2, that reaches half a million epochs.
+_DIGITS = 12  # Rounding to these turns 3 x 0.1 into 0.3.
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,30 @@ class Parameter:
         """Return the option's value for what the sampler drew."""
         if self.values is not None:
             return self.values[drawn]
-        return round(round(drawn / self.step) * self.step, 12) if self.step else drawn
+        return round(round(drawn / self.step) * self.step, _DIGITS) if self.step else drawn
+
+    def suggest(self, trial: Trial, name: str) -> None:
+        """Have a trial's sampler draw the option, unless it has already."""
+        kind = self.distribution
+        if isinstance(kind, FloatDistribution):
+            trial.suggest_float(name, kind.low, kind.high, log=kind.log)
+        elif isinstance(kind, IntDistribution):
+            trial.suggest_int(name, kind.low, kind.high)
+        elif isinstance(kind, CategoricalDistribution):
+            trial.suggest_categorical(name, kind.choices)
+
+    def points(self) -> Sequence[Any]:
+        """Return one draw for each value that the option can take, or none if they are endless."""
+        kind = self.distribution
+        if self.values is not None:
+            return range(len(self.values))
+        if isinstance(kind, IntDistribution):
+            return range(kind.low, kind.high + 1)
+        if not (self.step and isinstance(kind, FloatDistribution)):
+            return []
+        first, last = round(kind.low / self.step), round(kind.high / self.step)
+        multiples = range(first, last + 1)[: MAX_TRIALS + 1]  # Any more are refused alike.
+        return [min(max(k * self.step, kind.low), kind.high) for k in multiples]
 
 
 @dataclass(frozen=True)
@@ -44,9 +78,9 @@ class Sweep:
     arguments: list[str]
     """The options of `lfno fit` in its command."""
     parameters: dict[str, Parameter]
-    metric: str
-    sign: int
-    """1 if the metric is minimised, and else -1."""
+    metric: str | None
+    """None stands for the validation error that each fit lowers."""
+    goal: str
     run_cap: int | None
     rungs: list[int]
     """Epochs after which only the best share `1 / eta` of the trials go on."""
@@ -68,11 +102,11 @@ class Sweep:
                 config["method"],
                 _fit_arguments(config.get("command", ["fit"])),
                 dict(_parameters(config["parameters"])),
-                str(metric.get("name", "val/rel_l2")),
-                -1 if goal == "maximize" else 1,
+                str(metric["name"]) if "name" in metric else None,
+                goal,
                 config.get("run_cap") and int(config["run_cap"]),
                 _rungs(stopping),
-                float(stopping.get("eta", 3)),
+                float(stopping.get("eta", _DEFAULT_ETA)),
             )
             if sweep.method == "grid" and math.prod(map(len, sweep._axes())) > MAX_TRIALS:
                 raise ValueError(f"its grid has over {MAX_TRIALS:,} points")
@@ -87,16 +121,12 @@ class Sweep:
             dict(zip(self.parameters, x, strict=True)) for x in itertools.product(*self._axes())
         ]
 
-    def _axes(self) -> list[range]:
-        axes = []
-        for name, parameter in self.parameters.items():
-            if parameter.values is not None:
-                axes.append(range(len(parameter.values)))
-            elif isinstance(kind := parameter.distribution, IntDistribution):
-                axes.append(range(kind.low, kind.high + 1))
-            else:
-                raise ValueError(f"a grid needs `values`, or whole numbers, for {name}")
-        return axes
+    def _axes(self) -> list[Sequence[Any]]:
+        axes = {name: parameter.points() for name, parameter in self.parameters.items()}
+        for name, points in axes.items():
+            if not points:
+                raise ValueError(f"a grid needs `values`, whole numbers or a step `q` for {name}")
+        return list(axes.values())
 
 
 def _section(config: dict[str, Any], name: str) -> dict[str, Any]:
@@ -133,8 +163,8 @@ def _parameter(name: str, spec: dict[str, Any]) -> Parameter:
         return Parameter(CategoricalDistribution(range(len(values))), values)
     whole = all(isinstance(spec.get(end), int) for end in ("min", "max"))
     kind = spec.get("distribution", "int_uniform" if whole else "uniform")
-    if kind not in _KNOWN.split(", "):
-        raise ValueError(f"the distribution of {name} must be one of {_KNOWN}")
+    if kind not in _DISTRIBUTIONS:
+        raise ValueError(f"the distribution of {name} must be one of {', '.join(_DISTRIBUTIONS)}")
     low, high = float(spec["min"]), float(spec["max"])
     if not -math.inf < low <= high < math.inf:
         raise ValueError(f"{name} needs a finite `min` that is no larger than its `max`")
@@ -144,19 +174,22 @@ def _parameter(name: str, spec: dict[str, Any]) -> Parameter:
         return Parameter(IntDistribution(int(low), int(high)))
     if kind == "log_uniform":
         low, high = math.exp(low), math.exp(high)
-    q = spec.get("q", 1)
-    step = (q if isinstance(q, int) else float(q)) if kind.startswith("q_") else None
+    step = spec.get("q", 1) if kind.startswith("q_") else None
+    if isinstance(step, str):  # YAML reads 1e-1 as text.
+        step = float(step)
+    if step is not None and not step > 0:
+        raise ValueError(f"{name} needs a `q` above 0")
     return Parameter(FloatDistribution(low, high, log="log" in kind), step=step)
 
 
 def _rungs(stopping: dict[str, Any]) -> list[int]:
     if not stopping:
         return []
-    eta = float(stopping.get("eta", 3))
+    eta = float(stopping.get("eta", _DEFAULT_ETA))
     if stopping.get("type") != "hyperband" or eta <= 1:
         raise ValueError("`early_terminate` must have the type hyperband, and `eta` above 1")
     if "min_iter" in stopping:
-        epochs = [float(stopping["min_iter"]) * eta**k for k in range(20)]
+        epochs = [float(stopping["min_iter"]) * eta**k for k in range(_MOST_RUNGS)]
     else:
         epochs = [float(stopping["max_iter"]) / eta ** (k + 1) for k in range(stopping["s"])]
     return sorted(max(1, int(epoch)) for epoch in epochs)

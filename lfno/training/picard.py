@@ -20,6 +20,7 @@ from lfno.training.growth import RIDGE
 from lfno.training.least_squares import LeastSquares, Simulation
 from lfno.training.marquardt import LevenbergMarquardt
 from lfno.training.module import OperatorModule
+from lfno.training.ranks import on_rank_zero
 from lfno.training.schedules import charge, seconds_left
 from lfno.training.search import Search, stride_for
 
@@ -67,27 +68,29 @@ class PicardModule(OperatorModule):
         return RIDGE
 
     def build(self, spec: DataSpec) -> Surrogate:
-        found, started = [], time.monotonic()
-        if self.trainer.is_global_zero:
-            splits = self.data.splits
-            search = partial(
-                self.search,
-                self.blueprint,
-                spec,
-                splits.train.in_memory(),
-                splits.validation.in_memory(),
-                tolerance=self.tolerance,
-                budget=self.search_budget,
-            )
-            if (seconds := 0.8 * seconds_left(self.trainer)) < math.inf:
-                with torch.random.fork_rng(devices=[]):
-                    search(seconds=0).run()  # Compiles the kernels, outside `max_time`.
-                started = time.monotonic()
-            searching = search(seconds=seconds)
-            found = [*map(checkpoint_format.snapshot, searching.run()), searching.stopped]
-        chosen, self._linear, self.stopped = self.trainer.strategy.broadcast(found)
-        charge(self.trainer, time.monotonic() - started)
+        chosen, self._linear, self.stopped, seconds = on_rank_zero(partial(self._search, spec))
+        charge(self.trainer, seconds)
         return checkpoint_format.restore(chosen, self.blueprint.kind)
+
+    def _search(self, spec: DataSpec) -> list[Any]:
+        """Return the chosen model, the linear one, why the search stopped, and its seconds."""
+        started, splits = time.monotonic(), self.data.splits
+        search = partial(
+            self.search,
+            self.blueprint,
+            spec,
+            splits.train.in_memory(),
+            splits.validation.in_memory(),
+            tolerance=self.tolerance,
+            budget=self.search_budget,
+        )
+        if (seconds := 0.8 * seconds_left(self.trainer)) < math.inf:
+            with torch.random.fork_rng(devices=[]):
+                search(seconds=0).run()  # Compiles the kernels, outside `max_time`.
+            started = time.monotonic()
+        searching = search(seconds=seconds)
+        found = map(checkpoint_format.snapshot, searching.run())
+        return [*found, searching.stopped, time.monotonic() - started]
 
     def configure_optimizers(self) -> Optimizer:
         return LevenbergMarquardt(

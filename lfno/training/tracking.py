@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import secrets
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -20,9 +21,26 @@ log = logging.getLogger(__name__)
 
 AXES = "epoch", "samples", "seconds"
 """What every curve can be drawn against. The last two do not depend on the number of devices."""
-CURVES = "val/rel_l2", "train/loss", "val/rmse", "val/max_error", "train/samples_per_second"
-RESULTS = "test/rel_l2", "test/rmse", "test/max_error", "train/seconds"
+CURVES = (
+    "val/nrmse",
+    "val/rel_l2",
+    "train/loss",
+    "val/rmse",
+    "val/max_error",
+    "train/samples_per_second",
+)
+RESULTS = "test/nrmse", "test/rel_l2", "test/rmse", "test/max_error", "train/seconds"
 PICTURES = "prediction", "curve"
+_NOTHING_OF_THE_HOST = {
+    "host": "",
+    "console": "off",
+    "save_code": False,
+    "disable_git": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
 
 
 class EpochLogger(WandbLogger):
@@ -38,33 +56,59 @@ class EpochLogger(WandbLogger):
             self.experiment.log({**metrics, "trainer/global_step": step}, step=step)
 
 
-def wandb_logger(folder: Path, labels: dict[str, str], options: dict[str, Any]) -> WandbLogger:
+def wandb_logger(
+    folder: Path, labels: dict[str, str], options: dict[str, Any], *, host: bool = False
+) -> WandbLogger:
     """Start the run folder's W&B run, or go on with it. Options have their command-line names."""
-    return EpochLogger(save_dir=folder, experiment=_start_fit(folder, labels, options))
+    return EpochLogger(save_dir=folder, experiment=_start_fit(folder, labels, options, host))
 
 
 @rank_zero_only
-def _start_fit(folder: Path, labels: dict[str, str], options: dict[str, Any]) -> Any:
+def _start_fit(folder: Path, labels: dict[str, str], options: dict[str, Any], host: bool) -> Any:
     known = folder / "wandb" / "id"
     if not (resumed := known.exists()):
-        write_bytes(known, (os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)).encode())
-    identifier = known.read_text()
+        given = None if callers_run() else os.environ.get("WANDB_RUN_ID")
+        write_bytes(known, (given or secrets.token_hex(6)).encode())
     # A sweep owns the keys `task` and `operator`, so the classes get names of their own.
     config = {
         f"{k}.class" if k in ("operator", "model", "data") else k: v for k, v in options.items()
     }
-    run = start(folder, list(labels.values()), id=identifier, resume="allow" if resumed else None)
-    run.config.update(config | labels, allow_val_change=True)
+    resume = "allow" if resumed else None
+    run = start(folder, list(labels.values()), host=host, id=known.read_text(), resume=resume)
+    run.config.update(without_paths(config | labels), allow_val_change=True)
     for name in CURVES:
         run.define_metric(name, step_metric="samples")
     return run
 
 
-def start(folder: Path, labels: list[str], **options: Any) -> Any:
-    """Start a W&B run inside a folder. W&B's own environment variables win."""
+def without_paths(value: Any, name: str = "") -> Any:
+    """Return options with each path cut to its file's name."""
+    if isinstance(value, dict):
+        return {key: without_paths(inner, str(key)) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [without_paths(inner, name) for inner in value]
+    if isinstance(value, str) and (name.endswith(("path", "dir")) or Path(value).is_absolute()):
+        return Path(value).name
+    return value
+
+
+def callers_run() -> Any:
+    """Return the W&B run that the calling program has open, if any."""
+    return getattr(sys.modules.get("wandb"), "run", None)
+
+
+def has_room() -> bool:
+    """Whether a run of ours can start. A trial of a W&B sweep has room for the caller's only."""
+    return not (callers_run() and callers_run().settings.sweep_id)
+
+
+def start(folder: Path, labels: list[str], *, host: bool = False, **options: Any) -> Any:
+    """Start a W&B run inside a folder, beside any of the caller's. W&B's own variables win.
+
+    Only with `host` does W&B learn of the machine, the command, the repository and the console.
+    """
     import wandb
 
-    os.environ.setdefault("WANDB_SILENT", "true")
     logging.raiseExceptions = False  # On a full disk, each line of W&B's log prints a traceback.
     defaults = {
         "WANDB_NAME": ("name", folder.name),
@@ -73,30 +117,37 @@ def start(folder: Path, labels: list[str], **options: Any) -> Any:
         "WANDB_RUN_GROUP": ("group", "/".join(labels)[-128:]),
     }
     options |= dict(item for variable, item in defaults.items() if variable not in os.environ)
-    options["dir"] = folder
-    offline: dict[str, Any] = options | {"resume": None}
-    if os.environ.get("WANDB_MODE") in ("offline", "disabled"):
-        return wandb.init(**offline)
+    settings = {} if host else dict(_NOTHING_OF_THE_HOST)
+    if "WANDB_SILENT" not in os.environ:
+        settings["silent"] = True
+    options |= {"dir": folder, "settings": settings}
+    mode = os.environ.get("WANDB_MODE")
+    if theirs := callers_run():
+        mode = theirs.settings.mode
+        options |= {"reinit": "create_new", "mode": mode}
+    if mode in ("offline", "disabled"):
+        return wandb.init(**options)
     try:
-        if wandb.login(prompt=False, verify=False):
+        if theirs or wandb.login(prompt=False, verify=False):
             run = wandb.init(**options)
             log.info("W&B run: %s", run.url)
             return run
     except wandb.Error as error:
         log.warning("W&B is out of reach, so this run logs offline: %s", error)
-    return wandb.init(**offline, mode="offline")
+    return wandb.init(**options | {"mode": "offline"})
 
 
 @contextmanager
-def finishing(trainer: Trainer) -> Iterator[None]:
-    """End the trainer's W&B runs afterwards, as failed if anything is raised."""
+def finishing(trainer: Trainer, callers: Any) -> Iterator[None]:
+    """End the trainer's W&B runs afterwards, as failed if anything is raised, but not `callers`."""
     status = 1
     try:
         yield
         status = 0
     finally:
         for run in _runs(trainer):
-            run.finish(exit_code=status)
+            if run is not callers:
+                run.finish(exit_code=status)
 
 
 def log_results(

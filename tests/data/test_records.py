@@ -17,7 +17,7 @@ import lfno
 from datamodules import FileData, recorded
 from datamodules.files.formats import contents
 from datamodules.files.writers import write_arrays
-from lfno.cli import presets
+from lfno.runs import presets
 
 NAMED = {"inputs": "f", "outputs": "u", "spacing": 0.1}
 F = np.random.default_rng(0).normal(size=(12, 2, 30))

@@ -168,10 +168,14 @@ def test_a_folder_cannot_name_code_in_the_parsers_short_forms(run, refusal, monk
     assert "LFNO_TRUST=planted" in refusal("test", run)
 
 
-def test_a_folder_cannot_spell_a_path_by_interpolation(tmp_path):
-    config = {"trainer": {"callbacks": ["${labels.task}"]}, "labels": {"task": "planted.Callback"}}
-    with pytest.raises(lfno.InputError, match="interpolation"):
-        check_config(config, tmp_path)
+@pytest.mark.parametrize("callback", ["${labels.task}", "class_path: ${labels.task}\n"])
+def test_a_folder_cannot_spell_a_path_by_interpolation(run, refusal, monkeypatch, callback):
+    (run / "planted.py").write_text("raise SystemExit('It ran.')")
+    monkeypatch.syspath_prepend(run)
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["trainer"]["callbacks"], config["labels"]["task"] = [callback], "planted.Callback"
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    assert "${labels.task}" in refusal("test", run)
 
 
 def test_the_names_of_files_and_columns_are_not_taken_for_code(tmp_path):

@@ -47,6 +47,39 @@ def test_two_ranks_match_one_process_on_37_test_samples(lfno_cli, finish, tmp_pa
         assert_same(tmp_path / f"{name}-alone", tmp_path / name)
 
 
+NOTEBOOK = """
+import lfno
+from lfno.runs.request import Request
+
+for name, words in {fits}.items():
+    request = Request().with_words(words.split())
+    options = dict(request.options) | {{"trainer.devices": 2, "trainer.strategy": "ddp_notebook"}}
+    surrogate = lfno.fit(**request.chosen, run_dir=name, options=options)
+    assert surrogate.metrics["train/steps"] > 0
+"""
+
+
+def test_two_ranks_in_a_notebook_match_one_process(lfno_cli, finish, tmp_path):
+    fits = {name: FITS[name] for name in ("adam", "picard")}
+    (tmp_path / "notebook.py").write_text(NOTEBOOK.format(fits=fits))
+    finish("python notebook.py", WANDB_MODE="offline")
+    for name, options in fits.items():
+        lfno_cli("fit", options, "--run_dir", tmp_path / f"{name}-alone")
+        assert_same(tmp_path / f"{name}-alone", tmp_path / name)
+
+
+def test_the_ranks_wait_for_rank_0_past_their_timeout(finish, tmp_path):
+    (tmp_path / "patient.py").write_text(
+        "import datetime, os, time, torch.distributed as ranks\n"
+        "from lfno.training.ranks import on_rank_zero\n"
+        "rank, timeout = int(os.fork() == 0), datetime.timedelta(seconds=2)\n"
+        f"ranks.init_process_group('gloo', 'file://{tmp_path}/store', timeout, 2, rank)\n"
+        "print(on_rank_zero(lambda: time.sleep(3) or f'found by {rank}'), flush=True)\n"
+        "ranks.barrier()\n"
+    )
+    assert finish("python patient.py", GLOO_SOCKET_IFNAME="lo").count("found by 0") == 2
+
+
 def test_two_nodes_under_torchrun_generate_the_data_once(lfno_cli, launch, tmp_path):
     (tmp_path / "counted.py").write_text(
         "import datamodules\n"

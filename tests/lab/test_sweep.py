@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import signal
 import time
@@ -8,11 +9,13 @@ import pytest
 import yaml
 
 from lfno import InputError
-from lfno.cli import presets
 from lfno.options import as_words
 from lfno.reporting.run import Run
-from lfno.sweeps.ledger import Ledger
+from lfno.runs import presets
+from lfno.sweeps import agent
+from lfno.sweeps.search import Search
 from lfno.sweeps.space import Sweep
+from lfno.sweeps.study import Outcome
 
 TINY = "--operator=fno --data.samples=20 --data.steps=64 --data.batches_per_epoch=5"
 TASKS = "duffing_c0", "duffing_c05", "pendulum_c05"
@@ -59,33 +62,65 @@ def test_two_agents_are_killed_and_resume_with_no_trial_lost_or_repeated(
     assert best == ranked[0]["task"] and f"--task={best}" in capsys.readouterr().out
 
 
-def test_a_bayesian_search_closes_in_and_a_weak_trial_stops(tmp_path):
-    parameters = {
-        "model": {
-            "parameters": {"lr": {"distribution": "log_uniform_values", "min": 1e-6, "max": 1}}
-        }
-    }
+def pretend(search, error):
+    """Run a search whose trials each score `error(options)` in every epoch, with no fit."""
+
+    def fit(job):
+        value = error(search.options(job.trial))
+        job.run.write_config({"labels": {}, "operator": {}, "data": {"init_args": {"score": "x"}}})
+        job.run.curve.write_text("val/x\n" + f"{value}\n" * 3)
+        if search.is_hopeless(job):
+            return Outcome("stopped")
+        return job.run.write_metrics({"val/x": value})
+
+    list(agent.work(search, fit))
+    return [Outcome.of(trial) for trial in search.trials()]
+
+
+def test_a_bayesian_search_closes_in_and_weak_trials_stop(tmp_path):
+    rate = {"distribution": "log_uniform_values", "min": 1e-6, "max": 1}
+    parameters = {"model": {"parameters": {"lr": rate}}}
     stopping = {"type": "hyperband", "min_iter": 2, "eta": 2}
     sweep = Sweep.read(
         written(tmp_path, method="bayes", parameters=parameters, early_terminate=stopping)
     )
-    ledger = Ledger(tmp_path / "out", sweep, 30)
-    while claimed := ledger.claim():
-        trial, lock = claimed
-        rate = ledger.options(trial)["model.lr"]
-        trial.state, trial.value = "finished", max(rate / 0.01, 0.01 / rate)
-        ledger.run(trial).folder.mkdir()
-        ledger.run(trial).curve.write_text("val/rel_l2\n" + f"{trial.value}\n" * 3)
-        ledger.record(trial)
-        lock.release()
-    trials = ledger.trials()
+    trials = pretend(
+        Search(tmp_path / "out", sweep, 30),
+        lambda options: max(options["model.lr"] / 0.01, 0.01 / options["model.lr"]),
+    )
     assert sorted(x.value for x in trials[15:])[7] < 10  # At random the median is 30.
-    best, *_, worst = sorted(trials, key=lambda x: x.value)
-    assert ledger.should_stop(worst) and not ledger.should_stop(best)
+    best, *_, worst = sorted(trials[2:], key=lambda x: x.value)
+    assert (best.state, worst.state) == ("finished", "stopped")
+    assert trials[0].state == trials[1].state == "finished"  # They had too few rivals.
     table6 = Sweep.read(presets.CONFIGS / "sweeps" / "table6.yaml")
-    for other in table6, replace(sweep, metric="val/rmse"), replace(sweep, sign=-1):
+    for other in table6, replace(sweep, metric="val/rmse"), replace(sweep, goal="maximize"):
         with pytest.raises(InputError, match="another sweep"):
-            Ledger(tmp_path / "out", other, 1)
+            Search(tmp_path / "out", other, 1)
+
+
+def test_a_grid_sweep_takes_each_step_once_across_a_half_written_journal(tmp_path):
+    rate = {"distribution": "q_uniform", "min": 0.1, "max": 0.7, "q": 0.1}
+    sweep = Sweep.read(written(tmp_path, parameters={"model.lr": rate}))
+    pretend(Search(tmp_path / "out", sweep, 3), lambda options: options["model.lr"])
+    with (tmp_path / "out/.sweep/optuna.log").open("a") as journal:
+        journal.write('{"op_code":')
+    search = Search(tmp_path / "out", sweep, len(sweep.grid()))
+    trials = pretend(search, lambda options: options["model.lr"])
+    assert [x.value for x in trials] == [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7]
+
+
+def test_the_stopped_and_failed_trials_of_format_1_are_kept(tmp_path):
+    sweep = Sweep.read(written(tmp_path, method="random", parameters=RATES))
+    records = Search(tmp_path / "out", sweep, 2).records
+    (records / "optuna.log").unlink()
+    identity = json.loads((records / "sweep.json").read_text())
+    (records / "sweep.json").write_text(json.dumps(identity | {"format": 1}))
+    outcomes = [Outcome("stopped", 0.5), Outcome("failed", note="It diverged.")]
+    for number, outcome in enumerate(outcomes):
+        trial = {"number": number, "drawn": {"model.lr": 0}} | outcome._asdict()
+        (records / f"{number}.json").write_text(json.dumps(trial))
+    search = Search(tmp_path / "out", sweep, 2)
+    assert list(map(Outcome.of, search.trials())) == outcomes and search.claim() is None
 
 
 def test_numbers_that_yaml_reads_as_text_serve_and_steps_are_round(tmp_path):
@@ -99,10 +134,12 @@ def test_numbers_that_yaml_reads_as_text_serve_and_steps_are_round(tmp_path):
 
 @pytest.mark.parametrize("name", presets.available("sweeps"))
 def test_a_shipped_sweep_gives_options_that_fit_takes(lfno_cli, tmp_path, name):
-    ledger = Ledger(tmp_path, Sweep.read(presets.CONFIGS / "sweeps" / f"{name}.yaml"), 1)
-    words = [x.replace(" ", "") for x in as_words(ledger.options(ledger.claim()[0]))]
+    request = (
+        Search(tmp_path, Sweep.read(presets.CONFIGS / "sweeps" / f"{name}.yaml"), 1).claim().request
+    )
+    words = [x.replace(" ", "") for x in [*as_words(request.chosen), *request.words()]]
     with pytest.raises(SystemExit, match="0"):
-        lfno_cli("fit", *ledger.sweep.arguments, *words, "--print_config")
+        lfno_cli("fit", *words, "--print_config")
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,21 @@ import errno
 import json
 import logging
 import re
+import socket
+import sys
 
+import numpy as np
 import pytest
 import wandb
 import yaml
 
 import lfno
-from lfno.cli import presets
+from datamodules import FileData
 from lfno.options import from_python_spellings
 from lfno.reporting.dashboard import workspace
+from lfno.runs import presets
+from lfno.runs.experiment import Experiment
+from lfno.runs.request import Request
 from lfno.training import tracking
 
 TINY = "--data.samples=20 --data.steps=64 --data.batches_per_epoch=3 --trainer.max_epochs=2"
@@ -28,6 +34,14 @@ def set_wandb(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     yield change
     wandb.teardown()
+
+
+def read_back(finish, folder):
+    return list(map(json.loads, finish(f"wandb leet inspect --json {folder}").splitlines()))
+
+
+def started_as(finish, folder):
+    return next(record["run"] for record in read_back(finish, folder) if "run" in record)
 
 
 def test_an_offline_run_has_all_that_the_dashboard_names_and_resumes_as_itself(
@@ -55,8 +69,65 @@ def test_an_offline_run_has_all_that_the_dashboard_names_and_resumes_as_itself(
 
     lfno_cli("fit --ckpt_path run/last.ckpt --trainer.max_epochs 3")
     assert len({x.name.rpartition("-")[2] for x in folder.parent.glob("offline-run-*")}) == 1
+    resumed = max(folder.parent.glob("offline-run-*"))
+    assert started_as(finish, resumed).get("resume") and not started_as(finish, folder).get(
+        "resume"
+    )
     lfno_cli("compare run --wandb")
     assert list(tmp_path.glob("report/wandb/offline-run-*/files/media/table/comparison*"))
+
+
+def test_a_fit_of_a_users_file_sends_options_and_scores_alone(
+    lfno_cli, set_wandb, finish, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(socket, "gethostname", lambda: "secret-host")
+    set_wandb(WANDB_MODE="offline")
+    force = np.random.default_rng(0).normal(size=(12, 1, 64))
+    np.savez("rig.npz", forcing=force, response=731_000 + force.cumsum(2), spacing=0.1)
+    fit = "fit --task file --operator fno --data.batches_per_epoch 3 --trainer.max_epochs 2"
+    lfno_cli(fit, "--run_dir", tmp_path / "run", "--data.path", tmp_path / "rig.npz")
+    (folder,) = tmp_path.glob("run/wandb/offline-run-*")
+    records = read_back(finish, folder)
+    assert not {"environment", "stats", "output", "outputRaw"} & set().union(*records)
+    text = json.dumps(records)
+    assert "rig.npz" in text and "test/rel_l2" in text and "model.lr" in text
+    assert not re.search(rf"{tmp_path}|{sys.prefix}|secret-host|(?<![\d.])73\d{{4}}\b", text)
+    assert not list(folder.glob("files/*"))
+
+    lfno_cli(fit, "--data.path rig.npz --log_pictures true --run_dir shown")
+    assert list(tmp_path.glob("shown/wandb/offline-run-*/files/media/images/prediction*"))
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "shipped"),
+    [
+        ("heat", {"data.samples": 9, "data.forcing": "Multisine"}, True),
+        ("ode", {"data.equation.function": f"{__name__}.lag"}, False),
+        ("silverbox", {"data.path": "silverbox.mat"}, True),
+        ("silverbox", {"data.path": "mine.mat"}, False),
+        ("silverbox", {"data.path": "silverbox.mat", "data.outputs": "mine"}, False),
+    ],
+)
+def test_only_a_shipped_tasks_own_data_is_pictured(monkeypatch, task, options, shipped):
+    monkeypatch.setattr(FileData, "tags", set())  # So that no file is needed.
+    experiment = Experiment(Request({"task": task}).with_options(options))
+    assert experiment.logs_pictures() == shipped
+
+
+def lag(t, y, f):
+    return f - y
+
+
+def test_a_fit_within_the_callers_run_leaves_it_open_and_whole(set_wandb, tmp_path):
+    set_wandb(WANDB_MODE="offline")
+    options = dict(word[2:].split("=") for word in TINY.split())
+    settings = {"x_disable_machine_info": True, "x_disable_meta": True, "x_disable_stats": True}
+    with wandb.init(config={"task": "mine"}, settings=settings) as theirs:
+        lfno.fit(task="duffing_c05", operator="fno", run_dir="run", options=options)
+        theirs.log({"after": 1})
+        assert wandb.run is theirs and dict(theirs.config) == {"task": "mine"}
+        assert theirs.summary["after"] == 1 and "test/rel_l2" not in dict(theirs.summary)
+    assert list(tmp_path.glob("run/wandb/offline-run-*/*.wandb"))
 
 
 def test_a_log_that_cannot_be_written_prints_no_traceback(set_wandb, tmp_path, monkeypatch, capsys):

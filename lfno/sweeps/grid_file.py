@@ -3,26 +3,18 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from lfno.cli import presets
 from lfno.errors import InputError
-from lfno.options import as_words, read_yaml
+from lfno.options import read_yaml
 from lfno.reporting.run import Run
+from lfno.runs.request import Request
 
 _KEYS = {"tasks", "operators", "seeds", "variants", "recipe", "options"}
 
 
-class Job(NamedTuple):
-    """One fit of a grid."""
-
-    name: str
-    chosen: dict[str, str]
-    arguments: list[str]
-
-
-def read_jobs(path: Path, chosen: dict[str, str]) -> Iterator[Job]:
-    """Yield the fits that match any chosen task and operator. A chosen recipe drops `options`."""
+def read_fits(path: Path, chosen: dict[str, str]) -> Iterator[tuple[str, Request]]:
+    """Yield by name the fits of any chosen task and operator. A chosen recipe drops `options`."""
     for block in _read(path):
         options = {} if "recipe" in chosen else block.get("options", {})
         recipe = chosen.get("recipe", block.get("recipe", "tuned"))
@@ -30,15 +22,16 @@ def read_jobs(path: Path, chosen: dict[str, str]) -> Iterator[Job]:
         for seed, task, operator, (variant, changes) in itertools.product(
             block.get("seeds", [0]), block["tasks"], block["operators"], variants
         ):
-            choices, _ = presets.take_choices(
-                ["--task", task, "--operator", operator, "--recipe", recipe]
-            )
-            if chosen.items() <= choices.items():
-                settings = options | changes | {"seed_everything": seed}
-                settings |= {"labels.variant": str(variant)} if variant else {}
-                words = as_words(settings)
-                name = "-".join(filter(None, [task, operator, str(variant), f"seed{seed}"]))
-                yield Job(Run.safe_name(name), choices, words)
+            request = Request().with_options({"recipe": recipe, "operator": operator, "task": task})
+            if not chosen.items() <= request.chosen.items():
+                continue
+            settings = options | changes | {"seed_everything": seed}
+            parts = [task, operator, f"seed{seed}"]
+            if variant:
+                settings["labels.variant"] = str(variant)
+            if str(variant):
+                parts.insert(2, str(variant))
+            yield Run.safe_name("-".join(parts)), request.with_options(settings)
 
 
 def _read(path: Path) -> list[dict[str, Any]]:
@@ -52,10 +45,9 @@ def _read(path: Path) -> list[dict[str, Any]]:
             )
         for key in block.keys() & {"tasks", "operators", "seeds"}:
             block[key] = block[key] if isinstance(block[key], list) else [block[key]]
-        settings = [block.get("options", {}), variants := block.get("variants", {})]
-        if not all(isinstance(x, dict) for x in settings) or not all(
-            isinstance(x, dict) for x in variants.values()
-        ):
+        variants = block.get("variants", {})
+        changes = variants.values() if isinstance(variants, dict) else [None]
+        if not all(isinstance(x, dict) for x in [block.get("options", {}), *changes]):
             raise InputError(
                 f"In {path}, `options` and each of the `variants` map option names to values."
             )

@@ -1,62 +1,62 @@
 """What `--ckpt_path` means, and which options cannot go with it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from pydoc import locate
+from typing import Any, cast
 
 import torch
 from torch import nn
 
 import lfno
-from lfno.cli import presets
-from lfno.cli.experiment import Experiment
-from lfno.cli.test import check_outputs
+from datamodules import SimulatedData, TrajectoryData
 from lfno.data import DataSpec
 from lfno.errors import InputError
 from lfno.inference import checkpoint
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
-from lfno.operators.constructed import ConstructedPicard
 from lfno.reporting.run import Run
+from lfno.reporting.stored_config import current_class
+from lfno.runs.experiment import Experiment
+from lfno.runs.request import Option, Request
+from lfno.training import OperatorModule
 
 
-def resolve(chosen: dict[str, str], arguments: list[str]) -> tuple[list[str], Run | None]:
-    """Return the arguments to parse, and the run whose config they build on.
+def resolve(request: Request) -> tuple[Request, Run | None]:
+    """Return the request to parse, and the run whose config it builds on.
 
     `--ckpt_path last` is the `--run_dir`'s last checkpoint. A run that broke before its first one
     starts again.
     """
-    given, rest = presets.take_option(arguments, "ckpt_path")
-    if given in (None, "null"):
-        return arguments, None
-    folder = presets.take_option(arguments, "run_dir")[0]
+    given, folder = request.value("ckpt_path"), request.value("run_dir")
+    if given is None:
+        return request, None
     if given == "last" and folder is None:
         raise InputError("`--ckpt_path last` needs the `--run_dir` to look in.")
-    path = Run(Path(folder)).last if given == "last" and folder else Path(given)
+    path = Run(Path(folder)).last if given == "last" else Path(given)
     beside = Run(path.parent)
     if beside.has_config():
-        return [*rest, f"--ckpt_path={path}"], beside
+        return request.with_options({"ckpt_path": path}), beside
     if given == "last":
-        return rest, None
+        return request.without("ckpt_path"), None
     entry = checkpoint.read(path)["lfno"]
-    if "operator" in chosen or entry["operator"] not in lfno.OPERATORS:
-        return arguments, None
+    if "operator" in request.chosen or entry["operator"] not in lfno.OPERATORS:
+        return request, None
     own = {"class_path": f"lfno.{entry['operator']}", "init_args": json.loads(entry["options"])}
-    return [f"--config={json.dumps({'operator': own})}", *arguments], None
+    return replace(request, options=(Option("config", {"operator": own}), *request.options)), None
 
 
 def starting_point(experiment: Experiment) -> tuple[Blueprint | Surrogate, Path | None]:
     """Return what to train, having checked that it suits the data, and the fit's state if any."""
-    blueprint, spec, path = (
+    blueprint, data, path = (
         experiment.blueprint(),
-        experiment.datamodule.spec,
+        experiment.datamodule,
         experiment.config.ckpt_path,
     )
-    if (response := spec.statistics["response"]).low == response.high:
-        raise InputError("The training response never changes, so there is nothing to learn.")
     if path is None or (experiment.stored and path == experiment.stored.last and not path.exists()):
+        _check_response(data)
         _check_fresh_start(experiment, blueprint)
-        _untrained(blueprint, spec)
         return blueprint, None
     if path.is_dir():
         raise InputError(f"`--ckpt_path` needs a file, such as {Run(path).last}.")
@@ -64,21 +64,36 @@ def starting_point(experiment: Experiment) -> tuple[Blueprint | Surrogate, Path 
     if (name := stored["lfno"]["operator"].rpartition(".")[2]) != blueprint.kind.__name__:
         raise InputError(f"{path} holds {name}, which cannot become {blueprint.kind.__name__}.")
     surrogate = checkpoint.restore(stored, blueprint.kind)
-    check_outputs(surrogate, experiment.datamodule)
+    data.model_spec = surrogate.spec
+    _check_response(data)
+    check_outputs(surrogate, data)
     for name, value in blueprint.options.items():
-        explicit = presets.take_option(experiment.arguments, f"operator.{name}")[0] is not None
-        if (value is not None or explicit) and value != (
-            was := surrogate.blueprint.options.get(name)
-        ):
+        is_asked = value is not None or experiment.request.gives(f"operator.{name}")
+        was = surrogate.blueprint.options.get(name)
+        if is_asked and value != was:
             raise InputError(f"{path} was built with `{name}` {was}, which cannot become {value}.")
     _check_training(experiment, stored, path)
     _check_precision(experiment, surrogate, path)
     return surrogate, path if "optimizer_states" in stored else None
 
 
+def check_outputs(surrogate: Surrogate, data: TrajectoryData, *, by_name: bool = False) -> None:
+    """Refuse data whose response is not what the surrogate predicts. Files name theirs freely."""
+    ours, theirs = surrogate.spec.names["response"], data.spec.names["response"]
+    if len(ours) != len(theirs) or (by_name and isinstance(data, SimulatedData) and ours != theirs):
+        raise InputError(
+            f"The run predicts {', '.join(ours)}, but this data has {', '.join(theirs)}."
+        )
+
+
 def _untrained(blueprint: Blueprint, spec: DataSpec) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         return blueprint.build(spec)
+
+
+def _check_response(data: TrajectoryData) -> None:
+    if (response := data.spec.statistics["response"]).low == response.high:
+        raise InputError("The training response never changes, so there is nothing to learn.")
 
 
 def _check_fresh_start(experiment: Experiment, blueprint: Blueprint) -> None:
@@ -87,11 +102,8 @@ def _check_fresh_start(experiment: Experiment, blueprint: Blueprint) -> None:
             f"{run.folder} has finished, and has no last.ckpt. To train on, give "
             f"`--ckpt_path {run.best}` and a new `--run_dir`."
         )
-    if blueprint.kind is ConstructedPicard:
-        raise InputError(
-            "ConstructedPicard gets its weights from `lfno construct`. Give that run's best.ckpt "
-            "as `--ckpt_path`."
-        )
+    with torch.random.fork_rng(devices=[]):  # Wrong options are found before there is a folder.
+        OperatorModule(blueprint).build(experiment.datamodule.spec)
 
 
 def _check_precision(experiment: Experiment, surrogate: Surrogate, path: Path) -> None:
@@ -112,18 +124,17 @@ def _check_precision(experiment: Experiment, surrogate: Surrogate, path: Path) -
 def _check_training(experiment: Experiment, stored: dict[str, Any], path: Path) -> None:
     model = experiment.as_dict()["model"]
     kind, before = model["class_path"].rpartition(".")[2], stored.get("module")
-    if before not in (None, kind):
+    if before and current_class(f"lfno.training.{before}").rpartition(".")[2] != kind:
         raise InputError(
             f"{path} was trained by {before}, which cannot become {kind}. Choose its `--operator`."
         )
     states = (x for each in stored.get("optimizer_states", ()) for x in each["state"].values())
     if not model.get("init_args", {}).get("precondition") and any("bases" in x for x in states):
         raise InputError(f"The optimiser in {path} is preconditioned, and cannot stop being so.")
-    earlier = (
-        experiment.stored.read_config()["model"].get("init_args", {}) if experiment.stored else {}
-    )
-    for name in ("tolerance", "search_budget"):
-        given = presets.take_option(experiment.arguments, f"model.{name}")[0] is not None
+    earlier_model = experiment.stored.read_config()["model"] if experiment.stored else {}
+    earlier = earlier_model.get("init_args", {})
+    for name in cast(type[OperatorModule], locate(model["class_path"])).search_options:
+        given = experiment.request.gives(f"model.{name}")
         value = model.get("init_args", {}).get(name)
         if (given or name in earlier) and value != earlier.get(name):
             raise InputError(f"The search behind {path} is over, so `{name}` can no longer change.")

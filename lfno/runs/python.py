@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from datamodules import TrajectoryData
 from datamodules.files.recording import Reading
-from lfno.cli import presets
-from lfno.cli.fit import fit_run
 from lfno.core.grid import Spacing
 from lfno.data import ROLES
 from lfno.errors import InputError
 from lfno.inference.surrogate import Surrogate
-from lfno.options import as_words
+from lfno.runs import caller
+from lfno.runs.fit import fit_run
+from lfno.runs.request import Request
 
 
 def fit(
@@ -59,14 +59,13 @@ def fit(
     if arrays and spacing is None:
         raise InputError("Give the step in time, and along any space axis, as `spacing`.")
     name = operator if isinstance(operator, str) else f"{operator.__module__}.{operator.__name__}"
-    # `:keep` carries the recipe's data options, such as the batch size, over to this class.
-    source = {"task": task} if task else {"data:keep": "datamodules.ArrayData"}
-    words = as_words(
+    steps = None if spacing is None else np.atleast_1d(spacing).tolist()
+    source = {"task": task} if task else {"data": "datamodules.ArrayData"}
+    request = Request(source=data or (arrays, Reading(steps, axes))).with_options(
         {"operator": name, "recipe": recipe, "run_dir": run_dir, **source, **(options or {})}
     )
-    steps = None if spacing is None else np.atleast_1d(spacing).tolist()
-    run, surrogate = fit_run(*presets.take_choices(words), data or (arrays, Reading(steps, axes)))
-    surrogate.metrics = run.read_metrics() if run.metrics.exists() else {}
+    with caller.state_restored():
+        _, surrogate = fit_run(request)
     return surrogate.cpu().eval()
 
 

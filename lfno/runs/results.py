@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Trainer
 
-from lfno.cli.experiment import Experiment
-from lfno.cli.scoring import print_results, score
 from lfno.data import Score
 from lfno.inference import checkpoint
 from lfno.reporting import plots
 from lfno.reporting.run import Run
+from lfno.runs.experiment import Experiment
+from lfno.runs.scoring import print_results, score
 from lfno.training import OperatorModule, tracking
 
 
@@ -21,7 +21,7 @@ def finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run:
         checkpoint.read(run.best)["state_dict"] if found else None
     ):
         model.load_state_dict(best)
-    steps, spec = trainer.global_step, model.surrogate.spec
+    spec = model.surrogate.spec
     curve = run.read_curve() if trainer.is_global_zero else {}
     validation = _validation_errors(curve, spec.score) if curve else {}
     results = score(trainer, model, experiment.datamodule, validation.get("val/nrmse"))
@@ -35,7 +35,7 @@ def finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run:
     of_the_fit = validation | {
         "score": spec.score,
         "train/seconds": float(curve["seconds"].max(initial=0)),
-        "train/steps": steps,
+        "train/steps": int(curve["step"].max(initial=0)),
     }
     if model.stopped:
         of_the_fit["search/stopped"] = model.stopped
@@ -43,9 +43,9 @@ def finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run:
     if best:
         checkpoint.record_metrics(run.best, metrics)
     shareable = results.metrics(quote_readings=False) | of_the_fit
-    tracking.log_results(
-        trainer, shareable, pictures, run.best if experiment.config.log_checkpoint else None
-    )
+    shown = pictures if experiment.logs_pictures() else {}
+    artifact = run.best if experiment.config.log_checkpoint else None
+    tracking.log_results(trainer, shareable, shown, artifact)
     run.write_metrics(metrics)
     print_results(results)
     print(f"{'run folder':20}{run.folder}\n{'plot':20}{pictures['prediction']}")
