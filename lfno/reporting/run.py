@@ -192,5 +192,4 @@ def flatten(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 def data_options(config: dict[str, Any]) -> dict[str, Any]:
     """Return the options that decide what the samples are, and not how they are batched."""
-    options = flatten({"data": config["data"]})
-    return {name: value for name, value in options if name not in _NOT_THE_SAMPLES}
+    return {k: v for k, v in flatten(config) if k.startswith("data") and k not in _NOT_THE_SAMPLES}
