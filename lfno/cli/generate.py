@@ -27,5 +27,5 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     if path.suffix.lower() in (*TABLES, ".npy"):
         raise InputError("A data set is several arrays: write an .npz, .mat, HDF5 or .pt file.")
     arrays = data.simulate()
-    write_arrays(path, arrays | {"format": np.array(FORMAT)})
+    write_arrays(path, arrays | {"format": np.array(FORMAT)}, overwrite=False)
     print(f"{path}: " + ", ".join(f"{name} {array.shape}" for name, array in arrays.items()))

@@ -1,5 +1,6 @@
 """Comparisons in W&B: a saved view of a project's runs, and `lfno compare` as a run of its own."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,9 @@ def workspace(entity: str, project: str, name: str) -> Any:
 
     errors = [panels.BarPlot(title=x, metrics=[x]) for x in tracking.RESULTS]
     sections = {
-        "Learning curves": curves(tracking.CURVES[:3], tracking.AXES),
+        "Learning curves": curves(tracking.MAIN_CURVES, tracking.AXES),
         "Results": errors,
-        "More curves": curves(tracking.CURVES[3:], ("samples",)),
+        "More curves": curves(tracking.MORE_CURVES, ("samples",)),
         "Pictures": [panels.MediaBrowser(media_keys=[key]) for key in tracking.PICTURES],
     }
     return views.Workspace(
@@ -40,13 +41,17 @@ def workspace(entity: str, project: str, name: str) -> Any:
     )
 
 
-def log_comparison(contests: list[Contest], folder: Path, table: list[list[Any]]) -> None:
-    """Log a report's table, its pictures, and each task's validation curves."""
+def log_comparison(
+    contests: list[Contest], folder: Path, table: list[list[Any]], *, pictures: bool = False
+) -> None:
+    """Log a report's table, each task's validation curves and, on request, its pictures."""
+    header, *rows = ([_without_paths(cell) for cell in row] for row in table)
     with tracking.start(folder, ["compare"], job_type="compare") as run:
         logged: dict[str, Any] = {
-            "comparison": wandb.Table(columns=table[0], data=table[1:], allow_mixed_types=True)
+            "comparison": wandb.Table(columns=header, data=rows, allow_mixed_types=True)
         }
-        logged |= {path.stem: wandb.Image(str(path)) for path in sorted(folder.glob("*.png"))}
+        if pictures:
+            logged |= {path.stem: wandb.Image(str(path)) for path in sorted(folder.glob("*.png"))}
         for number, contest in enumerate(contests, start=1):
             curves = [entry.results[0].run.read_curve() for entry in contest.entries]
             error = f"val/{contest.entries[0].results[0].run.read_score()}"
@@ -56,7 +61,12 @@ def log_comparison(contests: list[Contest], folder: Path, table: list[list[Any]]
                     [curve[axis].tolist() for curve in curves],
                     [curve[error].tolist() for curve in curves],
                     [entry.name for entry in contest.entries],
-                    f"{contest.name}: {error}",
+                    f"{_without_paths(contest.name)}: {error}",
                     axis,
                 )
         run.log(logged)
+
+
+def _without_paths(cell: Any) -> Any:
+    """A name may list options such as `path=/data/rig.csv`, which becomes `path=rig.csv`."""
+    return re.sub(r"(?<=path=)[^=]*[/\\]", "", cell) if isinstance(cell, str) else cell

@@ -180,10 +180,6 @@ class Experiment(LightningCLI):
             options["score"] = self.datamodule.score
         return config
 
-    def logs_pictures(self) -> bool:
-        """Whether W&B may see pictures of the data: on request, or if it is a shipped task's."""
-        return self.config.log_pictures or presets.is_shipped_data(self.as_dict())
-
 
 def _group(option: Option) -> str:
     """Return the first part of an option's name, or of the name of a config's entry."""

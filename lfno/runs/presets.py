@@ -62,16 +62,23 @@ def task_data(chosen: dict[str, str]) -> dict[str, Any]:
     return merged(task, chosen.values())["data"]
 
 
-def is_shipped_data(config: dict[str, Any]) -> bool:
+def may_be_pictured(config: dict[str, Any]) -> bool:
+    """Whether W&B may see pictures of a run's data: on request, or if it is a shipped task's."""
+    return bool(config.get("log_pictures")) or _is_shipped_data(config)
+
+
+def _is_shipped_data(config: dict[str, Any]) -> bool:
     """Whether a run's data is a shipped task's, with no equation or file of the user's own."""
     if config["labels"].get("task") not in available("task"):
         return False
     data, task = config["data"], task_data(config["labels"])
     ours, theirs = task.get("init_args", {}), data.get("init_args", {})
-    if data["class_path"] != task["class_path"]:
+    if data["class_path"] != task["class_path"] or not theirs:
         return False
     if "path" not in theirs:
-        parts = [theirs[name] for name in ("equation", "forcing", "test_forcing") if theirs[name]]
+        parts = [
+            theirs[name] for name in ("equation", "forcing", "test_forcing") if theirs.get(name)
+        ]
         shipped = all(part["class_path"].startswith("datamodules.") for part in parts)
         return shipped and "function" not in theirs["equation"].get("init_args", {})
     path, pattern = Path(theirs["path"]), ours.get("pattern", "*")

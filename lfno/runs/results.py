@@ -9,6 +9,7 @@ from lfno.data import Score
 from lfno.inference import checkpoint
 from lfno.reporting import plots
 from lfno.reporting.run import Run
+from lfno.runs import presets
 from lfno.runs.experiment import Experiment
 from lfno.runs.scoring import print_results, score
 from lfno.training import OperatorModule, tracking
@@ -43,7 +44,7 @@ def finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run:
     if best:
         checkpoint.record_metrics(run.best, metrics)
     shareable = results.metrics(quote_readings=False) | of_the_fit
-    shown = pictures if experiment.logs_pictures() else {}
+    shown = pictures if presets.may_be_pictured(experiment.as_dict()) else {}
     artifact = run.best if experiment.config.log_checkpoint else None
     tracking.log_results(trainer, shareable, shown, artifact)
     run.write_metrics(metrics)

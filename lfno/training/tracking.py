@@ -21,14 +21,8 @@ log = logging.getLogger(__name__)
 
 AXES = "epoch", "samples", "seconds"
 """What every curve can be drawn against. The last two do not depend on the number of devices."""
-CURVES = (
-    "val/nrmse",
-    "val/rel_l2",
-    "train/loss",
-    "val/rmse",
-    "val/max_error",
-    "train/samples_per_second",
-)
+MAIN_CURVES = "val/nrmse", "val/rel_l2", "train/loss"
+MORE_CURVES = "val/rmse", "val/max_error", "train/samples_per_second"
 RESULTS = "test/nrmse", "test/rel_l2", "test/rmse", "test/max_error", "train/seconds"
 PICTURES = "prediction", "curve"
 _NOTHING_OF_THE_HOST = {
@@ -76,7 +70,7 @@ def _start_fit(folder: Path, labels: dict[str, str], options: dict[str, Any], ho
     resume = "allow" if resumed else None
     run = start(folder, list(labels.values()), host=host, id=known.read_text(), resume=resume)
     run.config.update(without_paths(config | labels), allow_val_change=True)
-    for name in CURVES:
+    for name in MAIN_CURVES + MORE_CURVES:
         run.define_metric(name, step_metric="samples")
     return run
 
