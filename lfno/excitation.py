@@ -29,18 +29,19 @@ class Excitation:
     @classmethod
     def of(cls, blocks: Iterable[Tensor], step: float) -> "Excitation":
         """Measure the forcing, which comes in blocks of samples."""
-        powers, tops, tones = [], [], []
+        powers, tops, tone = [], [], torch.tensor([True])
         for block in blocks:
             spectrum = _spectrum(block)
             cumulative = spectrum.cumsum(-1)
             powers.append(cumulative[..., -1])
             bins = (cumulative < _NEARLY_ALL * cumulative[..., -1:]).sum(-1) + 1
             tops.append(bins * math.pi / (block.shape[2] * step))
-            tones.append(_is_single_tone(block))
+            if tone.any():
+                tone = tone & _is_single_tone(block)
         power = torch.cat(powers)
         top = torch.where(power >= _QUIET * power.mean(0), torch.cat(tops), 0).amax(0)
         band = (_HEADROOM * top).clamp(max=math.pi / step)
-        return cls(band.tolist(), torch.stack(tones).all(0).tolist())
+        return cls(band.tolist(), tone.tolist())
 
 
 def too_fast(
@@ -103,4 +104,6 @@ def _is_single_tone(signal: Tensor) -> Tensor:
         factor = (middle * sides).sum((1, 2)) / middle.square().sum((1, 2))
         left = (sides - factor[:, None, None] * middle).square().mean((1, 2))
         pure &= left < _PURE * power
+        if not pure.any():
+            break
     return pure

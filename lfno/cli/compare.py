@@ -9,6 +9,7 @@ from lfno.errors import LfnoError
 from lfno.reporting import costs, report
 from lfno.reporting.comparison import Entry, find_runs, group
 from lfno.reporting.evaluation import Evaluation
+from lfno.runs import presets
 
 
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
@@ -28,6 +29,9 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     contests = group(finished)
     for contest in contests:
         for entry in contest.entries:
+            if len(errors := entry.errors_by_output()) > 1:
+                listed = ", ".join(f"{name} {error:.3g}" for name, error in errors.items())
+                contest.notes.append(f"NRMSE of {entry.name} by output: {listed}")
             try:
                 _measure(entry)
             except LfnoError as error:  # Its data may have moved; its scores and curves remain.
@@ -37,7 +41,9 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     if given.wandb:
         from lfno.reporting.dashboard import log_comparison
 
-        log_comparison(contests, given.output, list(map(list, report.summary_rows(contests))))
+        rows = list(map(list, report.summary_rows(contests)))
+        pictures = all(presets.may_be_pictured(run.read_config()) for run in finished)
+        log_comparison(contests, given.output, rows, pictures=pictures)
 
 
 def _measure(entry: Entry) -> None:

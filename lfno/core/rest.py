@@ -8,7 +8,7 @@ from lfno.core.state_space import StateSpace
 
 _NEWTON_STEPS = 30
 _SHARES = 1.0, 0.5, 0.1, 0.01, 0.0  # Of a Newton step; the one that leaves the least rate is taken.
-_CONVERGED = 1e-10  # A step this short, relative to the state, is the last.
+_CONVERGED = 1e-6  # A step this short, relative to the state, leaves an error of its square.
 _FROZEN = 0.1  # A mode whose rate times the duration is below this is an integrator.
 _MOST_STEPS = 4096  # Of settling, which only has to choose among several equilibria.
 
@@ -40,6 +40,8 @@ def rest_state(
             state, before = trials[best, torch.arange(len(state))], state
             if (state - before).norm() <= _CONVERGED * (1 + state.norm()):
                 break
+    if not torch.is_grad_enabled():
+        return state
     # This adds zero, with the gradient that the implicit function theorem gives.
     rate = model.rate(state, inputs)
     return state - torch.einsum("bij,bj->bi", inverse, rate - rate.detach())

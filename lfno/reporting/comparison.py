@@ -72,6 +72,12 @@ class Entry:
         squares = sum((value - mean) ** 2 for value in values)
         return mean, (squares / (len(values) - 1)) ** 0.5 if len(values) > 1 else None
 
+    def errors_by_output(self) -> dict[str, float]:
+        """Return each output's `nrmse`, as the mean over the seeds."""
+        prefix = "test/nrmse/"
+        names = [name for name in self.results[0].metrics if name.startswith(prefix)]
+        return {name.removeprefix(prefix): self.summary(name)[0] for name in names}
+
     @property
     def verdict(self) -> str:
         """The seeds' verdict, or a count of each if they differ. An older run has none."""

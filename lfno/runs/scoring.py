@@ -70,7 +70,7 @@ def score(
 
 
 def _further_scores(surrogate: Surrogate, splits: Splits) -> dict[str, float]:
-    scores = {}
+    scores: dict[str, float] = {}
     for name, samples in splits.more_tests.items():
         errors = standard_errors(surrogate.spec.names["response"], f"test/{name}/")
         other = Evaluation.of(surrogate, samples, splits.spacing_of(name))

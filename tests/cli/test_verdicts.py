@@ -74,6 +74,8 @@ def test_offsets_and_units_hide_no_output(lfno_cli, tmp_path, capsys):
     assert surrogate.metrics.items() <= metrics.items() and surrogate.metrics["verdict"] == "good"
     pressure, position = surrogate.predict(new[None, None])[0]
     assert off(pressure - 101325, lag(new)) < 1e-4 and off(1e6 * position, resonance(new)) < 1e-4
+    lfno_cli("compare", tmp_path / "run", "--output", tmp_path / "report")
+    assert "by output: pressure" in capsys.readouterr().out
     # The record's windows hid its start, and a prediction starts at rest.
     at_rest = surrogate.predict(np.full((1, 1, 50), 2.0))[0]
     assert at_rest[0] - 101325 == pytest.approx(np.full(50, 2), abs=1e-4)

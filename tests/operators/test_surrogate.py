@@ -132,7 +132,7 @@ def slow_rig():
 
 
 def test_an_input_is_out_of_range_at_frequencies_that_training_lacked():
-    surrogate, forcing, times = slow_rig()
+    surrogate, _, times = slow_rig()
     slow, fast = (np.sin(2 * np.pi * hertz * times) for hertz in (1, 20))
     dither = 1e-3 * np.random.default_rng(0).normal(size=4000)
     cases = [slow, fast, slow + 0.5 * fast, np.where(times > 32, fast, slow), dither, times > 9]
