@@ -21,5 +21,5 @@ class Finding:
 
 
 def percent(share: float) -> str:
-    """Write a share to two or three digits."""
-    return f"{100 * share:.0f}%" if 0.1 <= share < 100 else f"{100 * share:.2g}%"
+    """Write a share as a percentage, to at least two digits."""
+    return f"{100 * share:,.0f}%" if 0.1 <= share < 1e5 else f"{100 * share:.2g}%"

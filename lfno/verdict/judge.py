@@ -11,7 +11,9 @@ from lfno.data import DataSpec, Trajectories
 from lfno.verdict import baselines, circumstances, readings, residuals
 from lfno.verdict.circumstances import Circumstances
 from lfno.verdict.finding import Finding, Grade
-from lfno.verdict.output import outputs_of
+from lfno.verdict.output import Output, outputs_of
+
+_RUNAWAY = 10  # Times the measured range. A model that is merely wrong stays within a few.
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ def _of_the_predictions(
             "rough",
         )
     else:
+        yield from _runaways(outputs)
         yield from baselines.compare(outputs)
         forcing = residuals.named_inputs(spec, test)
         for output in outputs:
@@ -77,3 +80,13 @@ def _of_the_predictions(
                 yield from residuals.examine(output, forcing)
     duration = max(spec.extent[0], test.response.shape[2] * spec.spacing[0])
     yield from circumstances.of_the_model(known, error, duration)
+
+
+def _runaways(outputs: list[Output]) -> Iterator[Finding]:
+    for output in outputs:
+        if output.excursion > _RUNAWAY:
+            yield Finding(
+                f"Unstable: the prediction of `{output.name}` runs away, to {output.excursion:.3g} "
+                "times its measured range. Try a smaller model, or longer training windows.",
+                "failed",
+            )

@@ -23,6 +23,8 @@ class Output:
     """Of always predicting the training data's mean."""
     error_of_holding: float
     """Of holding each sample's first frame; infinite if there is no other frame."""
+    excursion: float
+    """How far the prediction goes beyond every measured value, as a multiple of their range."""
 
 
 def outputs_of(
@@ -40,7 +42,9 @@ def outputs_of(
         if not kept.any() or np.ptp(values := truth[kept]) == 0:
             continue
         spread = values.std()
-        mean = training.response[:, channel].double().numpy()[trained[:, channel]].mean()
+        seen = training.response[:, channel].double().numpy()[trained[:, channel]]
+        low, high = seen.min(initial=values.min()), seen.max(initial=values.max())
+        beyond = max(low - predicted[kept].min(), predicted[kept].max() - high)
         residual = np.where(kept, truth - predicted, 0) / spread
         holding = _rms((truth - first)[kept]) / spread if truth.shape[1] > 1 else math.inf
         outputs.append(
@@ -50,8 +54,9 @@ def outputs_of(
                 kept,
                 error=_rms(residual[kept]),
                 error_less_offset=float(residual[kept].std()),
-                error_of_the_mean=_rms(values - mean) / spread,
+                error_of_the_mean=_rms(values - (seen if len(seen) else values).mean()) / spread,
                 error_of_holding=holding,
+                excursion=beyond / (high - low),
             )
         )
     return outputs

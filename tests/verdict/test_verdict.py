@@ -124,6 +124,8 @@ def test_a_blow_up_fails_and_a_still_test_record_proves_nothing():
     forcing, clean = rig()
     lost = verdict(forcing, clean, np.r_[clean[:-5], np.full(5, np.nan)], linear_error=0.3)
     assert lost.grade == "failed" and "blows up" in text(lost) and "linear" in text(lost)
+    runaway = verdict(forcing, clean, clean + np.exp(0.01 * (np.arange(STEPS) - 3400)))
+    assert runaway.grade == "failed" and text(runaway).startswith("Unstable")
     still = clean * (np.arange(STEPS) < 2900)
     assert verdict(forcing, still, still).grade == "rough"
 
