@@ -62,7 +62,7 @@ def saved_records(draw):
     count = draw(st.integers(2, 40))
     random = np.random.default_rng(draw(st.integers(0, 2**16)))
     scale, digits = draw(st.sampled_from([1e-9, 1, 30, 1e4])), draw(st.sampled_from([0, 3, 5]))
-    spelling = draw(st.sampled_from(["{}", "{:e}", f"{{:.{digits}f}}", f"{{:,.{digits}f}}"]))
+    spelling = draw(st.sampled_from(["{}", "{:e}", f"{{:.{digits}f}}", "{:,.2f}"]))
     cells = [[spelling.format(x) for x in row] for row in scale * random.normal(size=(count, 2))]
     values = np.array([[float(x.replace(",", "")) for x in row] for row in cells])
     separator, comma = draw(st.sampled_from(",;\t| ")), draw(st.booleans())

@@ -1,5 +1,6 @@
 """What every format's reader returns: named arrays, with their units."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -145,11 +146,11 @@ def whole(array: Any) -> np.ndarray:
 
 def unmasked(array: Any) -> Any:
     """Put NaN where a masked array has its mask."""
-    if not np.ma.isMaskedArray(array):
+    if not isinstance(array, np.ma.MaskedArray):
         return array
     if array.dtype.kind not in "biufc":
         return array.data
-    return array.astype(array.dtype if array.dtype.kind in "fc" else np.float64).filled(np.nan)
+    return np.where(np.ma.getmaskarray(array), np.nan, array.data)
 
 
 def with_stored_units(arrays: Mapping[str, Any]) -> Contents:
@@ -165,9 +166,9 @@ def with_stored_units(arrays: Mapping[str, Any]) -> Contents:
 
 def distinct(names: Sequence[str], word: str) -> list[str]:
     """Number the names that occur twice, as in `force (column 2)`."""
+    counts = Counter(names)
     return [
-        f"{name} ({word} {k + 1})" if names.count(name) > 1 else name
-        for k, name in enumerate(names)
+        f"{name} ({word} {k + 1})" if counts[name] > 1 else name for k, name in enumerate(names)
     ]
 
 

@@ -26,7 +26,8 @@ class _Columns(Contents):
     def times(self, key: str) -> list[np.ndarray]:
         if self[key].dtype != object:
             return super().times(key)
-        return stamps.read_column(self, key, lambda: [self[key]], f"`{key}` in {self.path}")
+        texts, where = self[key], f"`{key}` in {self.path}"
+        return stamps.read_column(self, key, lambda: [texts], len(texts), where)
 
     def as_written(self, key: str) -> np.ndarray:
         return self[key]

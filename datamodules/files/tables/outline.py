@@ -1,4 +1,4 @@
-"""Which rows of a table are data, and what the rows above them call the columns.
+"""Which rows of a table are data, and which are its header.
 
 The columns of values are those that hold numbers or times in the bulk of the table. Every row is
 judged by its cells in those columns: it is words, a label followed by values, or data.
@@ -6,18 +6,16 @@ judged by its cells in those columns: it is words, a label followed by values, o
 
 import re
 from collections import Counter
-from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import islice
+from statistics import mode
 
 from datamodules.files.formats import NoTableError
-from datamodules.files.formats.contents import distinct
-from datamodules.files.labels import is_unit, split_unit
 from datamodules.files.tables import cells
 from datamodules.files.tables.rows import Row
 from datamodules.files.tables.text import HEAD_LINES
 from lfno.errors import InputError
 
-_BULK_ROWS = 200
+_BULK_ROWS = 100
 _LABEL = re.compile(r"[^\W\d_].*(?<![\d.])")  # Unlike a spoilt reading, such as "ca. 5" or "<0.1".
 _SPOILT = re.compile(r"[^\w\[]*\d(?!/).*")  # Such as "(1.2)" or "5 V", but not the unit "1/s".
 _SUMMARY = re.compile(
@@ -26,43 +24,22 @@ _SUMMARY = re.compile(
 )
 
 
-class Column(NamedTuple):
-    """A column's name in messages, all that it answers to, and any value stored in the header."""
-
-    key: str
-    aliases: list[str]
-    unit: str | None = None
-    setting: str = ""
-
-
-@dataclass
 class Outline:
     """The rows at the two ends of a table."""
 
-    name: str
-    head: list[Row]
-    separator: str
-    header_row: int | None
-
-    def __post_init__(self) -> None:
-        rows = [x for x in self.head if x.line >= (self.header_row or 0) and not x.is_comment]
-        valued = [(row, columns) for row in rows if (columns := _columns_with_values(row))]
-        if not valued:
-            below = f" below row {self.header_row}" if self.header_row else ""
-            within = f" in its first {HEAD_LINES:,} lines" * (len(self.head) > HEAD_LINES / 2)
-            raise NoTableError(
-                f"Cannot read {self.name}: it has no rows of numbers{below}{within}."
-            )
-        bulk = valued[len(valued) // 2 :][-_BULK_ROWS:]
-        counts = Counter(k for _, columns in bulk for k in columns)
+    def __init__(self, name: str, head: list[Row], separator: str, header_row: int | None) -> None:
+        self.name, self.head, self.separator, self.header_row = name, head, separator, header_row
+        rows = [row for row in head if row.line >= (header_row or 0) and not row.is_comment]
+        bulk = self._bulk(rows)
+        counts = Counter(k for row in bulk for k in _columns_with_values(row))
         most = max(counts.values())
         self.columns = sorted(k for k, count in counts.items() if 2 * count >= most)
         """The columns of values."""
-        self._usual = Counter(len(self._values(row)) for row, _ in bulk).most_common(1)[0][0]
-        self._bulk_cells = {cell for row, _ in bulk[: len(bulk) // 2] for cell in row.cells}
-        self.width = Counter(len(row.cells) for row, _ in bulk).most_common(1)[0][0]
-        self.first = self._first_of_data(rows) or bulk[0][0]
-        self.above = [row for row in self.head if row.line < self.first.line]
+        self.width = mode(len(row.cells) for row in bulk)
+        self._usual = mode(len(self._values(row)) for row in bulk)
+        self._bulk_cells = {cell for row in bulk[: len(bulk) // 2] for cell in row.cells}
+        self.first = self._first_of_data(rows) or bulk[0]
+        self.above = [row for row in head if row.line < self.first.line]
         self.header = self._header()
         """The rows that name the columns, from the top."""
 
@@ -82,44 +59,20 @@ class Outline:
         needed = max(1, self._usual - 1)
         return [x for x in edges if not x.is_comment and len(self._values(x)) >= needed]
 
-    def name_columns(self) -> dict[int, Column]:
-        """Return the columns by their number. With no header they are named 0, 1 and so on."""
-        if not self.header:
-            data = [row for row in self.head if row.line >= self.first.line]
-            last = max(k for row in data for k, cell in enumerate(row.cells) if cell)
-            return {k: Column(str(k), []) for k in range(last + 1)}
-        units = next(filter(self._is_units, self.header[1:]), Row(-1, []))
-        naming = [row for row in self.header if units.line < 0 or row.line < units.line]
-        columns = {}
-        for k in range(max(len(row.cells) for row in self.header)):
-            own = [row for row in naming if row.at(k)]
-            texts = [row.at(k) for row in own]
-            below = units.at(k) or next((x.at(k) for x in self.header[:0:-1] if x.at(k)), "")
-            # A number under a name, with no values below it, is one of the instrument's settings.
-            setting = below if k >= self.width - 1 and k not in self.columns else ""
-            if not cells.marks_of(setting):
-                setting = ""
-            elif len(texts) > 1 and texts[-1] == setting:
-                own, texts = own[:-1], texts[:-1]
-            if not texts:
-                if k < self.width and k <= self.columns[-1] and self.separator != " ":
-                    columns[k] = Column("", [])
-                continue
-            unique = [row.at(k) for row in own if row.cells.count(row.at(k)) == 1]
-            found = [split_unit(text)[1] for text in reversed(texts)]
-            stated = "" if setting else split_unit(units.at(k))[1] or units.at(k)
-            columns[k] = Column(
-                (unique or texts)[-1],
-                [*texts, *(split_unit(text)[0] for text in texts)],
-                next(filter(None, [stated.strip("-"), *found]), None),
-                setting,
-            )
-        keys = distinct([columns[k].key if k in columns else "" for k in range(k + 1)], "column")
-        return {k: x._replace(key=keys[k].strip() or f"column {k + 1}") for k, x in columns.items()}
-
     def is_summary(self, row: Row) -> bool:
         """Whether a row is labelled as a total or the like."""
         return any(_SUMMARY.fullmatch(x) and x not in self._bulk_cells for x in row.cells)
+
+    def _bulk(self, rows: list[Row]) -> list[Row]:
+        """Return rows that are surely below any preamble: the later half of those with values."""
+        valued = list(islice(filter(_columns_with_values, reversed(rows)), 2 * _BULK_ROWS))
+        if not valued:
+            below = f" below row {self.header_row}" if self.header_row else ""
+            within = f" in its first {HEAD_LINES:,} lines" if len(rows) > HEAD_LINES / 2 else ""
+            raise NoTableError(
+                f"Cannot read {self.name}: it has no rows of numbers{below}{within}."
+            )
+        return valued[: (len(valued) + 1) // 2][::-1]
 
     def _values(self, row: Row) -> list[int]:
         return [k for k in self.columns if cells.is_value(row.at(k))]
@@ -210,11 +163,6 @@ class Outline:
         if row.is_comment and not row.cells[0] and sum(map(bool, row.cells)) >= self.width:
             return row._replace(cells=row.cells[1:])
         return row
-
-    def _is_units(self, row: Row) -> bool:
-        texts = [row.at(k) for k in self.columns if row.at(k)]
-        found = [not split_unit(text)[0] or is_unit(text) for text in texts]
-        return 2 * sum(found) >= len(texts) > 0
 
 
 def _columns_with_values(row: Row) -> list[int]:

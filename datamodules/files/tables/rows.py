@@ -37,6 +37,8 @@ def split(lines: list[str], separator: str, first_line: int = 0) -> Iterator[Row
         line = lines[index][comment.end() :] if comment else lines[index]
         if separator == " ":
             found, spanned = [word.strip('"') for word in _WORD.findall(line)], 1
+        elif '"' not in line:
+            found, spanned = line.split(separator), 1
         else:
             found, spanned = _record([line, *lines[index + 1 : index + _WRAPPED_LINES]], separator)
         row = [" ".join(cells.plain(cell).split()) for cell in found]

@@ -14,18 +14,25 @@ from lfno.errors import InputError
 
 Blocks = Callable[[], Iterable[Any]]  # A column of text, in pieces. Missing cells are not strings.
 
-_DATE = (
-    r"(?:[A-Za-z]{3,9},? )?(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[- /.]+[A-Za-z]{3,9}[- /.,]+"
-    r"\d{2,4}|[A-Za-z]{3,9}\.? +\d{1,2}(?:,? \d{4}|(?= .* \d{4}$))|\d{4}[- ][A-Za-z]{3,9}[- ]\d\d?)"
-    r"|\d{4}-(?:0\d|1[012])|\d+ days?"
-)
+_DATE_FORMS = [
+    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}",  # 2026-03-14, 14.3.26
+    r"\d{1,2}[- /.]+[A-Za-z]{3,9}[- /.,]+\d{2,4}",  # 14 March 2026
+    r"[A-Za-z]{3,9}\.? +\d{1,2}(?:,? \d{4}|(?= .* \d{4}$))",  # Mar 14, 2026; Mar 14 10:00:00 2026
+    r"\d{4}[- ][A-Za-z]{3,9}[- ]\d\d?",  # 2026-Mar-14
+    r"\d{4}-(?:0\d|1[012])",  # 2026-03
+]
+_WEEKDAY = r"(?i:mon|tue|wed|thu|fri|sat|sun)[A-Za-z]*,? "
+_DATE = f"(?:{_WEEKDAY})?(?:{'|'.join(_DATE_FORMS)})"
 _CLOCK = (
-    r"(?P<sign>-)?(?P<first>\d{1,6}):(?P<second>[0-5]?\d)(?::(?P<third>[0-6]?\d))?"
+    r"(?P<sign>-)?(?P<first>\d{1,5}):(?P<second>[0-5]?\d)(?::(?P<third>[0-6]?\d))?"
     r"(?:[.,](?P<fraction>\d+))? ?(?P<half>[AaPp][Mm])? ?"
     r"(?P<zone>Z|UTC|GMT)?(?:(?P<zone_hours>[-+]\d\d):?(?P<zone_minutes>\d\d)?)?"
 )
-_STAMP = re.compile(rf"(?=.)(?P<date>{_DATE})?(?:(?(date)[ T_,]+){_CLOCK}(?P<year> \d{{4}})?)?")
-_ISO = re.compile(r"\d{4}-\d\d-\d\d")
+_STAMP = re.compile(
+    rf"(?=.)(?:(?P<date>{_DATE})|(?P<days>\d{{1,4}}) days?,? )?"
+    rf"(?:(?(date)[ T_,]+){_CLOCK}(?P<year> \d{{4}})?)?"
+)
+_ISO = r"\d{4}-\d\d-\d\d"
 _LONGEST = 64  # Characters in a stamp.
 _DATE_ORDERS = [
     "%Y %m %d",
@@ -40,7 +47,6 @@ _DATE_ORDERS = [
     "%b %d %Y",
     "%Y %b %d",
 ]
-_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*", re.IGNORECASE)
 _SECOND = 10**9  # All times here are in nanoseconds.
 _MINUTE, _HOUR, _DAY = 60 * _SECOND, 3600 * _SECOND, 86_400 * _SECOND
 _NOT_A_TIME = np.iinfo(np.int64).min
@@ -71,17 +77,17 @@ def parts_of(cell: str) -> tuple[bool, bool]:
     return (bool(match["date"]), bool(match["first"])) if match else (False, False)
 
 
-def read_column(contents: Contents, key: str, blocks: Blocks, where: str) -> list[np.ndarray]:
+def read_column(
+    contents: Contents, key: str, blocks: Blocks, length: int, where: str
+) -> list[np.ndarray]:
     """Return a column as datetime64 for each order that its dates allow, or else as timedelta64."""
     try:
-        if iso := _read_iso(blocks):
+        if iso := _read_iso(blocks, length):
             readings, zoned = [iso[0]], iso[1]
+        elif (parsed := _parse(blocks, length)).dates:
+            readings, zoned = _dated(parsed), parsed.zoned
         else:
-            parsed = _parse(blocks)
-            zoned = parsed.zoned
-            readings = (
-                _dated(parsed) if parsed.dates else [_durations(parsed, contents, key, where)]
-            )
+            readings, zoned = [_durations(parsed, contents, key, where)], parsed.zoned
     except _NotATimeError as error:
         index, cell = error.args
         raise InputError(
@@ -97,55 +103,51 @@ def _match(cell: str) -> re.Match[str] | None:
     return _STAMP.fullmatch(cell) if len(cell) <= _LONGEST else None
 
 
-def _read_iso(blocks: Blocks) -> tuple[np.ndarray, bool] | None:
-    """Read a column that is all in ISO 8601, which pandas does ten times as fast."""
-    pieces, zoned = [], False
+def _read_iso(blocks: Blocks, length: int) -> tuple[np.ndarray, bool] | None:
+    """Read a column that is all in ISO 8601, which pandas does many times as fast."""
+    times, start, zoned = np.empty(length, "datetime64[ns]"), 0, False
     for block in map(pd.Series, blocks()):
-        known = block.dropna()
-        if len(known):
-            match = _match(str(known.iloc[0]).strip())
+        if len(known := block.dropna().astype(str)):
             # pandas would take a bare 2024 for a year, and "now" for the time.
-            if not match or not known.astype(str).str.match(_ISO.pattern).all():
+            if not (match := _match(known.iloc[0])) or not known.str.match(_ISO).all():
                 return None
-            zoned |= bool(match["zone"] or match["zone_hours"])
+            zoned |= _has_zone(match)
         try:
             stamps = pd.to_datetime(block, format="ISO8601", utc=True, cache=False)
-            pieces.append(stamps.dt.tz_localize(None).dt.as_unit("ns").to_numpy())
+            times[start : start + len(block)] = stamps.dt.tz_localize(None).dt.as_unit("ns")
         except ValueError:
             return None
-    return np.concatenate(pieces), zoned
+        start += len(block)
+    return times, zoned
 
 
-def _matches(block: Any, start: int) -> Iterator[tuple[int, re.Match[str]]]:
-    for index, cell in enumerate(block.tolist()):
+def _matches(blocks: Blocks) -> Iterator[tuple[int, re.Match[str]]]:
+    for index, cell in enumerate(cell for block in blocks() for cell in block.tolist()):
         if isinstance(cell, str) and (cell := cell.strip()):
             if (match := _match(cell)) is None:
-                raise _NotATimeError(start + index, cell)
+                raise _NotATimeError(index, cell)
             yield index, match
 
 
-def _parse(blocks: Blocks) -> _Parsed:
+def _parse(blocks: Blocks, length: int) -> _Parsed:
     dates: dict[str, int] = {}
-    codes, clocks, start = [], [], 0
-    zoned, two_fields, dated = False, True, None
-    for block in blocks():
-        codes.append(np.full(len(block), -1, np.int32))
-        clocks.append(np.full(len(block), _NOT_A_TIME))
-        for index, match in _matches(block, start):
-            dated = bool(match["date"]) if dated is None else dated
-            date = (match["date"] or "") + (match["year"] or "")
-            if "day" not in date or not date[0].isdigit():  # Or else it is "2 days, 01:00:00".
-                if bool(date) != dated and (dates or date):
-                    raise _NotATimeError(start + index, match[0])
-                if date:
-                    codes[-1][index] = dates.setdefault(date, len(dates))
-            else:
-                clocks[-1][index] = int(date.split()[0]) * _DAY
-            clocks[-1][index] = max(0, clocks[-1][index]) + _clock(match)
-            zoned |= bool(match["zone"] or match["zone_hours"])
-            two_fields &= not (match["third"] or match["fraction"] or match["half"])
-        start += len(block)
-    return _Parsed(list(dates), np.concatenate(codes), np.concatenate(clocks), zoned, two_fields)
+    codes, clocks = np.full(length, -1, np.int32), np.full(length, _NOT_A_TIME)
+    zoned, two_fields, undated = False, True, False
+    for index, match in _matches(blocks):
+        if match["date"]:
+            codes[index] = dates.setdefault(match["date"] + (match["year"] or ""), len(dates))
+        else:
+            undated = True
+        if dates and undated:
+            raise _NotATimeError(index, match[0])
+        clocks[index] = int(match["days"] or 0) * _DAY + _clock(match)
+        zoned |= _has_zone(match)
+        two_fields &= not (match["third"] or match["fraction"] or match["half"] or match["days"])
+    return _Parsed(list(dates), codes, clocks, zoned, two_fields)
+
+
+def _has_zone(match: re.Match[str]) -> bool:
+    return bool(match["zone"] or match["zone_hours"])
 
 
 def _clock(match: re.Match[str]) -> int:
@@ -186,7 +188,7 @@ def _days(dates: list[str], order: str) -> list[int]:
     days = []
     with suppress(ValueError):
         for date in dates:
-            fields = re.findall(r"\d+|(?<![A-Za-z])[A-Za-z]{3}", _WEEKDAY.sub("", date))
+            fields = re.findall(r"\d+|(?<![A-Za-z])[A-Za-z]{3}", re.sub(f"^{_WEEKDAY}", "", date))
             days.append(
                 pd.Timestamp(datetime.strptime(" ".join(fields), order)).as_unit("ns").value
             )

@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 
 from datamodules.files.formats.contents import Contents, Dialect, TableOptions
 from datamodules.files.tables import cells, rows, stamps
+from datamodules.files.tables.names import name_columns
 from datamodules.files.tables.outline import Outline
 from datamodules.files.tables.text import Text, lines_of
 from lfno.errors import InputError
@@ -18,6 +20,8 @@ from lfno.errors import InputError
 _TAIL_LINES = 200  # A footer is looked for in these.
 _VOTING_ROWS = 200  # Rows that vote on the decimal mark at a time.
 _COMMENT_LINE = re.compile(r"^[#%](?=[ #%]|$).*", re.MULTILINE)
+_FRACTION = re.compile(r"(?<![\d:.])\d*[.,]\d+(?![\d.]*[.:])")  # But not in a date or a time.
+_QUOTED_FRACTION = re.compile(r'"[-+]?\d*,\d+"')
 _EXACT = 2**53  # Above this, float64 rounds whole numbers.
 
 
@@ -40,7 +44,7 @@ class Table(Contents):
             self._voters(), self._separator, text.name
         )
         self.dialect = Dialect(self._separator, self._decimal)
-        self._columns = outline.name_columns()
+        self._columns = name_columns(outline)
         self._numbers = {column.key: k for k, column in self._columns.items()}
         self._width = max(max(self._columns) + 1, outline.width)
         self._first_texts: dict[int, tuple[int, str]] = {}
@@ -90,20 +94,15 @@ class Table(Contents):
         )
 
     def _voters(self) -> Iterator[list[list[str]]]:
-        """Yield the rows of data that may tell the decimal mark."""
-        telling = re.compile(r"(?<![\d:.])\d*[.,]\d+(?![\d.]*:)" if self._separator != "," else '"')
-        for block in self._text.blocks(self._start, self._stop):
-            lines = lines_of(block)
-            # Between commas, only a cell in quotes can have a decimal comma.
-            if self._separator == "," and not telling.search(block):
-                lines = lines[:_VOTING_ROWS]
-            elif self._separator != ",":
-                lines = lines[:_VOTING_ROWS] + list(filter(telling.search, lines[_VOTING_ROWS:]))
-            for at in range(0, len(lines), _VOTING_ROWS):
-                found = rows.split(lines[at : at + _VOTING_ROWS], self._separator)
-                yield [[row.at(k) for k in self._outline.columns] for row in found]
-            if self._separator == ",":
-                return
+        """Yield the first rows of data, and then any that may tell the decimal mark."""
+        lines = (x for block in self._text.blocks(self._start, self._stop) for x in lines_of(block))
+        # Where commas separate, only a cell in quotes can have a decimal comma.
+        later = filter((_QUOTED_FRACTION if self._separator == "," else _FRACTION).search, lines)
+        batch = list(islice(lines, _VOTING_ROWS))
+        while batch:
+            found = rows.split(batch, self._separator)
+            yield [[row.at(k) for k in self._outline.columns] for row in found]
+            batch = list(islice(later, _VOTING_ROWS))
 
     def _frames(self, as_text: list[int]) -> Iterator[pd.DataFrame]:
         """Yield the rows that are not blank, indexed from the first row of data."""
@@ -215,7 +214,7 @@ class Table(Contents):
         leading = self.arrays[self._columns[first].key] if first in self._columns else None
         is_index = leading is None or not (leading[1:] < leading[:-1]).any()
         for row in labelled:
-            label = next(x for x in row.cells if x and not cells.is_value(x))
+            label = next(filter(None, row.cells))
             if not is_index and not self._outline.is_summary(row):
                 raise InputError(
                     f"In {self._text.name}, row {row.line + 1} starts with {label[:40]!r}, which "
@@ -256,7 +255,7 @@ class Table(Contents):
         ]
         halves = next((pair for pair in pairs if own in pair), [own])
         where = f"`{key}` in {self._text.name}"
-        readings = stamps.read_column(self, key, lambda: self._texts(halves), where)
+        readings = stamps.read_column(self, key, lambda: self._texts(halves), self.length, where)
         known = ~np.isnat(readings[0])
         return [times[: len(known) - known[::-1].argmax()] for times in readings]
 

@@ -17,7 +17,7 @@ from datamodules.files.formats.contents import check_size
 from lfno.errors import InputError
 
 HEAD_LINES = 2000  # The dialect and the header are found in these.
-_BLOCK = 2**21  # Characters that are parsed at a time, and the most that a line may have.
+_BLOCK = 2**20  # Characters that are parsed at a time, and the most that a line may have.
 _SAMPLE = 2**16  # Bytes from which the encoding is found.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _QUOTED_LINES = 100  # The most that one cell in quotes may span.
