@@ -20,8 +20,9 @@ from datamodules.fields import BeamLoad, FieldForcing, RandomField, SineSource
 from datamodules.forcing import Chirp, DecayingSine, Forcing, Multisine, Noise, Pulses, Steps
 
 if TYPE_CHECKING:
+    from datamodules.arrays import ArrayData
     from datamodules.base import Splits, TrajectoryData
-    from datamodules.file import ArrayData, FileData
+    from datamodules.file import FileData
     from datamodules.simulated import SimulatedData
 
 __all__ = [
@@ -63,7 +64,7 @@ __all__ = [
 
 # These import Lightning, which `lfno predict` can do without.
 _ON_FIRST_USE = {
-    "ArrayData": "file",
+    "ArrayData": "arrays",
     "FileData": "file",
     "SimulatedData": "simulated",
     "Splits": "base",

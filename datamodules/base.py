@@ -29,6 +29,8 @@ class Splits:
     """Further test sets, which are reported by name."""
     records: list[Trajectories] = field(default_factory=list)
     """The training part of each continuous record with no space axis: uncut, and in float64."""
+    periodic: bool = False
+    """Whether each of `records` is one period of a steady state."""
     spacings: dict[str, tuple[float, ...]] = field(default_factory=dict)
     """For those of `more_tests` that lie on another grid, its spacing."""
     units: dict[str, list[str | None]] = field(default_factory=dict)

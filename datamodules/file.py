@@ -1,22 +1,23 @@
-"""Data from a user's files, and from arrays in memory."""
+"""Data from a user's files."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any, Literal
 
-import numpy as np
-
-from datamodules.base import Splits, TrajectoryData
 from datamodules.files import finding
-from datamodules.files.readers import ArrayFile
-from datamodules.files.recording import NamesByRole, Reading, Recording, listed
-from datamodules.files.segments import Segment
-from datamodules.recorded import Parts, RecordedData, check_alike, whole_samples
+from datamodules.files.finding import NamesByRole
+from datamodules.files.readers import ArrayFile, TableOptions
+from datamodules.recorded import RecordedData
+from datamodules.records import joining
+from datamodules.records.parts import Part, Parts, by_record, segments_of
+from datamodules.records.reading import Reading, listed, names_its_outputs
+from datamodules.records.recording import Recording
 from lfno.data import INPUTS, Score
 from lfno.errors import InputError
 
 Names = str | int | list[str | int] | None
 Range = tuple[int, int]
+_TRAIN, _VALIDATION, _TEST = range(3)
 
 
 class FileData(RecordedData):
@@ -29,15 +30,26 @@ class FileData(RecordedData):
         outputs: Names of the response arrays.
         initial: Names of the arrays of initial states.
         parameters: Names of the arrays of constant parameters.
-        spacing: The step in time and along each space axis: numbers, or coordinate arrays' names.
-        time: The column of times or timestamps, if it is not called `time`, `t` or the like.
-            An empty name ignores such a column.
-        resample: Interpolate a record with uneven times or missing values onto an even grid.
+        spacing: The step in time and along each space axis: numbers, or the names of coordinates,
+            steps or rates. By default the file's own.
+        time: The array of times, where the file leaves it open. An empty name ignores all.
+        time_unit: The unit of that array, such as `ms` or `day`, where the file gives none.
+        time_zone: The zone of local timestamps, such as `Europe/Berlin`.
+        resample: Interpolate irregular times onto an even grid, and change the step to `spacing`.
+        units: With false, every number is taken as it is, and no unit is read or converted.
+        separator: What stands between a table's cells.
+        decimal: A table's decimal mark.
+        header_row: The row that names a table's columns, from 1. With 0, there is none.
+        encoding: A text file's encoding.
+        sheet: A workbook's sheet.
         axes: The arrays' axis order, such as `sample,x,time`. By default `sample,channel,time,...`.
         validation_path: Files to validate on.
         test_path: Files to test on.
+        test_files: Patterns of the files under `path` to test on, by name. The first gives the
+            headline errors.
         pattern: Which of a folder's files to read.
-        join: Whether the files are consecutive pieces of one record.
+        join: Whether the files are consecutive pieces of one record, in the order of their times.
+            With `by_name`, in the order of their names.
         split_labels: What stands for `*` in the training, validation and test arrays' names.
         train_range: The steps of a single record to fit and validate on, as [start, stop].
         test_ranges: The steps to test on, by name. The first gives the headline errors.
@@ -53,12 +65,21 @@ class FileData(RecordedData):
         parameters: Names = None,
         spacing: float | str | list[float | str] | None = None,
         time: str | None = None,
+        time_unit: str | None = None,
+        time_zone: str | None = None,
         resample: bool = False,
+        units: bool = True,
+        separator: str | None = None,
+        decimal: str | None = None,
+        header_row: int | None = None,
+        encoding: str | None = None,
+        sheet: str | int | None = None,
         axes: str | list[str] | None = None,
         validation_path: Path | None = None,
         test_path: Path | None = None,
+        test_files: dict[str, str] | None = None,
         pattern: str | None = None,
-        join: bool = False,
+        join: bool | Literal["by_name"] = False,
         split_labels: tuple[str, str, str] | None = None,
         train_range: Range | None = None,
         test_ranges: dict[str, Range] | None = None,
@@ -66,8 +87,10 @@ class FileData(RecordedData):
     ) -> None:
         super().__init__(**kwargs)
         self.path, self.pattern, self.join = Path(path), pattern, join
-        self.held_out = {1: validation_path, 2: test_path}
-        self.reading, self.split_labels = Reading(spacing, axes, time, resample), split_labels
+        self.held_out = {_VALIDATION: validation_path, _TEST: test_path}
+        self.reading = Reading(spacing, axes, time, resample, time_unit, time_zone, units)
+        self.table_options = TableOptions(separator, decimal, header_row, encoding, sheet)
+        self.split_labels, self.test_files = split_labels, test_files or {}
         self.train_range, self.test_ranges = train_range, test_ranges or {}
         given = {
             "forcing": inputs,
@@ -78,122 +101,114 @@ class FileData(RecordedData):
         self.names = {role: list(map(str, listed(x))) for role, x in given.items() if listed(x)}
         if both := set(self.names.get("forcing", ())) & set(self.names.get("response", ())):
             raise InputError(f"`{both.pop()}` cannot be both an input and an output.")
+        if names_its_outputs(self.names):
+            del self.names["initial"]
+            self._history = self._history or 1
 
-    def find_parts(self) -> tuple[Parts, dict[str, Segment]]:
-        wanted = self.names.get("response", ["response"])
-        files = finding.open_files(self.path, self.pattern, wanted)
+    @property
+    def score(self) -> Score:
+        file = self._first.file
+        generated = not self.names and file.find(["relative"]) and file["relative"][()].all()
+        return self._score or ("rel_l2" if generated else self.default_score)
+
+    def find_parts(self) -> Parts:
+        splits, named = self._recordings()
+        if not splits[_TRAIN]:
+            raise InputError(f"{self.path} has nothing to train on besides the held-out files.")
+        if self.join:
+            splits[_TRAIN] = [joining.join(splits[_TRAIN], by_time=self.join != "by_name")]
+        space = splits[_TRAIN][0].space
+        if any(x.space == space for x in splits[_TEST]):  # Other grids are tests of their own.
+            for recording in splits[_TEST]:
+                if recording.space != space:
+                    named.setdefault("x".join(map(str, recording.space)), []).append(recording)
+            splits[_TEST] = [x for x in splits[_TEST] if x.space == space]
+        every = [x for group in (*splits, *named.values()) for x in group]
+        joining.make_alike([x for x in every if x.space == space] + splits[_VALIDATION])
+        joining.make_alike(splits[_TRAIN] + splits[_TEST])
+        for recording in every:
+            recording.convert(every[0].units)
+        parts = Parts(*map(_segments, splits), named={k: _segments(x) for k, x in named.items()})
+        return self._in_ranges(parts)
+
+    def _recordings(self) -> tuple[list[list[Recording]], dict[str, list[Recording]]]:
+        """Return the recordings of each split, and those of each named test."""
+        splits: list[list[Recording]] = [[], [], []]
+        named: dict[str, list[Recording]] = {name: [] for name in self.test_files}
+        reading = replace(self.reading, model=self.model_spec)
+        for split, file in self._files():
+            names = self._names_in(file)
+            ready = finding.names_by_split(file, names, self.split_labels) or {split: names}
+            tests = [k for k, x in self.test_files.items() if PurePath(file.path).match(x)]
+            for own, spelled in ready.items():
+                recording = Recording(file, spelled, reading)
+                recording.names = names
+                for group in [named[name] for name in tests] or [splits[own]]:
+                    group.append(recording)
+        for name, recordings in named.items():
+            if not recordings:
+                raise InputError(f"{self.path} has no file like {self.test_files[name]}.")
+        splits[_TEST] = next(iter(named.values()), []) + splits[_TEST]
+        return splits, named if len(named) > 1 else {}
+
+    def _files(self) -> list[tuple[int, ArrayFile]]:
+        """Return each file with its split."""
+        wanted = [name for names in self.names.values() for name in names] or ["response"]
+        files = finding.open_files(self.path, self.pattern, wanted, self.table_options)
         splits = list(map(finding.split_of, files))
-        labelled = 0 in splits  # Files that are all called `test` are simply the data.
-        sources = [(split * labelled, file) for split, file in zip(splits, files, strict=True)]
+        if _TRAIN not in splits:  # Files that are all called `test` are simply the data.
+            splits = [_TRAIN] * len(files)
         apart = [
             (split, file)
             for split, path in self.held_out.items()
             if path
-            for file in finding.open_files(Path(path), None, wanted)
+            for file in finding.open_files(Path(path), None, wanted, self.table_options)
         ]
-        taken = {Path(file.path).resolve() for _, file in apart}
-        sources = [x for x in sources if Path(x[1].path).resolve() not in taken]
-        parts: Parts = [[], [], []]
-        if self.join and sources:
-            pieces = [file for _, file in sorted(sources, key=lambda x: x[0])]
-            parts[0], sources = whole_samples(self._joined(pieces)), []
-        for split, file in sources + apart:
-            names = self._names_in(file)
-            ready = finding.names_by_split(file, names, self.split_labels) or {split: names}
-            for own, spelled in ready.items():
-                recording = Recording(file, spelled, self.reading)
-                recording.names = names
-                parts[own] += whole_samples(recording)
-        if not parts[0]:
-            raise InputError(f"{self.path} has nothing to train on besides the held-out files.")
-        return self._in_ranges(parts)
+        taken = {file.source.resolve() for _, file in apart}
+        found = [x for x in zip(splits, files, strict=True) if x[1].source.resolve() not in taken]
+        if self.join:  # The pieces of one record may be named after the splits.
+            found = [(_TRAIN, file) for _, file in sorted(found, key=lambda x: x[0])]
+        return found + apart
 
     def _names_in(self, file: ArrayFile) -> NamesByRole:
         """Return the names given for each role, or else those that `lfno generate` writes."""
         names = {"response": ["response"]} | self.names
-        if len(names) == 1:
+        if len(names) == 1 and not self._history:
             names |= {role: [role] for role in INPUTS if file.find([role])}
-        if len(names) == 1:
+        if "response" not in self.names and not file.find(["response", "response_train"]):
             raise InputError(
                 f"Name the arrays with `--data.inputs` and `--data.outputs`. {file.path} has: "
                 f"{file.listing}."
             )
         return names
 
-    def _joined(self, files: list[ArrayFile]) -> Recording:
-        names = self._names_in(files[0])
-        pieces = [Recording(file, names, self.reading) for file in files]
-        if any(
-            piece.samples > 1 or piece.values_per_step > sum(map(len, names.values()))
-            for piece in pieces
-        ):
-            raise InputError(
-                "`join` is for files that each hold one record, in columns or vectors."
-            )
-        check_alike(pieces)
-        read = [piece.read() for piece in pieces]
-        arrays = {
-            name: np.concatenate([x[role][0, channel].numpy() for x in read])
-            for role in ("forcing", "response")
-            for channel, name in enumerate(names.get(role, ()))
-        }
-        return Recording(ArrayFile(self.path, arrays), names, Reading(pieces[0].spacing))
-
-    def _in_ranges(self, parts: Parts) -> tuple[Parts, dict[str, Segment]]:
+    def _in_ranges(self, parts: Parts) -> Parts:
         if not (self.train_range or self.test_ranges) or self.test_share == 1:
-            return parts, {}
-        if len(parts[0]) != 1 or not self.train_range:
+            return parts
+        if len(by_record(parts.train)) != 1 or not self.train_range:
             raise InputError("Ranges need a single record, and a `train_range` among them.")
-        record, (first, last) = parts[0][0], self.train_range
+        length, (first, last) = parts.train[0].recording.length, self.train_range
 
-        def cut(name: str, steps: Range) -> Segment:
-            if not 0 <= steps[0] < steps[1] <= record.length:
+        def cut(name: str, steps: Range) -> Part:
+            if not 0 <= steps[0] < steps[1] <= length:
                 raise InputError(
-                    f"The range {name} is {list(steps)}, but {self.path} has {record.length} steps."
+                    f"The range {name} is {list(steps)}, but {self.path} has {length} steps."
                 )
             if name != "train" and steps[0] < last and first < steps[1]:
                 raise InputError(f"The test range {name} overlaps the training range.")
-            return record._replace(start=steps[0], stop=steps[1])
+            pieces = [
+                piece._replace(start=max(piece.start, steps[0]), stop=min(piece.stop, steps[1]))
+                for piece in parts.train
+            ]
+            if not (pieces := [piece for piece in pieces if piece.length > 0]):
+                raise InputError(f"The range {name} has no step with both inputs and an output.")
+            return pieces
 
         tests = {name: cut(name, steps) for name, steps in self.test_ranges.items()}
-        headline = parts[2] or list(tests.values())[:1]
-        named = tests if len(tests) > 1 else {}
-        return [[cut("train", self.train_range)], parts[1], headline], named
+        headline = parts.test or next(iter(tests.values()), [])
+        named = parts.named | (tests if len(tests) > 1 else {})
+        return Parts(cut("train", self.train_range), parts.validation, headline, named)
 
 
-class ArrayData(RecordedData):
-    """What `lfno.fit` was given in Python: arrays, or a data module whose splits it takes."""
-
-    source: tuple[Mapping[str, Any], Reading] | TrajectoryData | None = None
-
-    @property
-    def tags(self) -> set[str]:
-        return self.source.tags if isinstance(self.source, TrajectoryData) else super().tags
-
-    @property
-    def score(self) -> Score:
-        if isinstance(self.source, TrajectoryData):
-            return self._score or self.source.score
-        return super().score
-
-    def load(self) -> Splits:
-        return self.source.splits if isinstance(self.source, TrajectoryData) else super().load()
-
-    def find_parts(self) -> tuple[Parts, dict[str, Segment]]:
-        if not isinstance(self.source, tuple):
-            raise InputError(
-                "This run was fitted on data in Python, which it does not keep. Name other data "
-                "with `--task`."
-            )
-        arrays, reading = self.source
-        # Records of unequal length come as a list, with an array for each.
-        ragged = isinstance(arrays["response"], list)
-        count = len(arrays["response"]) if ragged else 1
-        if ragged and any(len(values) != count for values in arrays.values()):
-            raise InputError(f"{' and '.join(arrays)} differ in their number of records.")
-        segments = []
-        for index in range(count):
-            own = {k: np.asarray(x[index])[None] if ragged else x for k, x in arrays.items()}
-            file = ArrayFile(f"record {index}" if ragged else "the data", own)
-            segments += whole_samples(Recording(file, {role: [role] for role in own}, reading))
-        return [segments, [], []], {}
+def _segments(recordings: list[Recording]) -> Part:
+    return [segment for recording in recordings for segment in segments_of(recording)]

@@ -1,28 +1,28 @@
 """What files and arrays in memory share: from recordings to the three splits."""
 
-import math
+import sys
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-import torch
+from lightning.pytorch.utilities import rank_zero_only
 
 from datamodules.base import Splits, TrajectoryData
-from datamodules.files import windows
-from datamodules.files.recording import Recording, stem
-from datamodules.files.segments import Segment, Segments
+from datamodules.files.finding import stem
+from datamodules.records import joining, windows
+from datamodules.records.parts import Part, Parts, as_samples, by_experiment, by_record, uncut
+from datamodules.records.recording import Recording
+from datamodules.records.segments import Segments
 from lfno.core.grid import check_at_least
-from lfno.data import MAX_VALUES, Samples, Trajectories, channel_names
+from lfno.data import Samples
 from lfno.errors import InputError
 
-IN_MEMORY = 2**26  # Values in a split, up to which it is read once and kept.
-_UNCUT_VALUES = 2**24  # In `Splits.records`.
 _LONG = 4096  # Steps in a record, from which it is cut into windows.
 _FEWEST_WINDOWS, _SHORTEST_WINDOW = 6, 512
-Parts = list[list[Segment]]
-"""The segments that train, validate and test."""
+_LONGEST_ROLLOUT = 50  # Steps after the frames that start a window of one trajectory, by default.
+_MOST_NOTES = 12
 
 
 class RecordedData(TrajectoryData):
@@ -35,6 +35,14 @@ class RecordedData(TrajectoryData):
         overlap: How many windows count each step. With 1, a short record is not cut at all.
         known_outputs: Responses at the start of a validation or test record from which a model may
             estimate its state. They are not scored.
+        unscored: Steps at the start of a validation or test record that are not scored, if more
+            than `known_outputs`.
+        lead_in: Steps by which a part that is split off in time starts early, if more than a
+            warm-up. They are not scored.
+        history: Frames of the outputs that start each trajectory. By default 1 if the data has no
+            forcing and no initial state or parameters, and else none.
+        periodic: Each record is one period of a steady state, so its end can lead into its start.
+        split_in_time: Split every record in time, however many there are.
     """
 
     def __init__(
@@ -44,125 +52,220 @@ class RecordedData(TrajectoryData):
         warm_up: int | None = None,
         overlap: int = 8,
         known_outputs: int = 50,
+        unscored: int = 0,
+        lead_in: int = 2048,
+        history: int | None = None,
+        periodic: bool = False,
+        split_in_time: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        check_at_least(0, warm_up=warm_up or 0, known_outputs=known_outputs)
+        check_at_least(0, warm_up=warm_up or 0, known_outputs=known_outputs, history=history or 0)
+        check_at_least(0, unscored=unscored, lead_in=lead_in)
         check_at_least(1, overlap=overlap)
         if window is not None and window < max(2 * (warm_up or 0), 4):
             raise InputError(f"`window` must be at least 4, and twice `warm_up`; got {window}.")
-        self.window, self.warm_up = window, warm_up
-        self.overlap, self.known_outputs = overlap, known_outputs
+        self.window, self.warm_up, self.overlap = window, warm_up, overlap
+        self.known_outputs, self.unscored, self.lead_in = known_outputs, unscored, lead_in
+        self._history, self.periodic, self.split_in_time = history, periodic, split_in_time
 
     @abstractmethod
-    def find_parts(self) -> tuple[Parts, dict[str, Segment]]:
-        """Return the ready-made splits, of which the last two may be empty, and any named tests."""
+    def find_parts(self) -> Parts:
+        """Return the ready-made splits, from recordings that are alike."""
 
     @cached_property
-    def _found(self) -> tuple[Parts, dict[str, Segment]]:
-        parts, named = self.find_parts()
-        check_alike(list(dict.fromkeys(s.recording for part in parts for s in part)))
-        return parts, named
+    def _found(self) -> Parts:
+        return self.find_parts()
+
+    @property
+    def _first(self) -> Recording:
+        return self._found.train[0].recording
+
+    @property
+    def history(self) -> int:
+        """How many frames of the outputs start each trajectory."""
+        alone = list(self._first.views) == ["response"]
+        if self._first.steady and (alone or self._history):
+            raise InputError("A map with no time axis needs `inputs`, and has no `history`.")
+        if alone and self._history == 0:
+            raise InputError("Data with no inputs needs a `history` of at least 1 frame.")
+        return int(alone) if self._history is None else self._history
 
     @cached_property
     def continuous(self) -> bool:
         """Whether the data is cut into windows, as records that may start in any state are."""
-        parts, _ = self._found
-        if self.window is not None or self.warm_up is not None:
-            return True
-        train = parts[0]
-        if len(train) < 1 + sum(not part for part in parts) and self.test_share < 1:
-            return True
-        if any(s.recording.samples > 1 for s in train) or "initial" in train[0].recording.names:
+        train, views = self._found.train, self._first.views
+        if self.history or self._first.steady:
             return False
-        if len(train) < 3 or max(segment.length for segment in train) > _LONG:
-            return "forcing" in train[0].recording.names
-        data = Segments(train[:64])[:]
-        return bool(data.response[:, :, 0].std(0).norm() > 0.1 * data.response.std((0, 2)).norm())
+        if self.window or self.warm_up is not None or self.periodic or self.split_in_time:
+            return True
+        records = len(by_record(train))
+        if records < 1 + len(self._missing) and self.test_share < 1:
+            return True
+        if "initial" in views or "forcing" not in views:
+            return False
+        if records < len(train):  # What follows a pause starts in any state.
+            return True
+        if any(segment.recording.samples > 1 for segment in train):
+            return False
+        if records < 3 or max(segment.length for segment in train) > _LONG:
+            return True
+        response = Segments(train[:64])[:].bridged().response
+        return bool(response[:, :, 0].std(0).norm() > 0.1 * response.std((0, 2)).norm())
 
     @property
     def tags(self) -> set[str]:
-        fields = len(self._found[0][0][0].recording.spacing) > 1
-        return {*["fields"] * fields, *["records"] * self.continuous}
+        found = {"fields": self._first.space, "records": self.continuous}
+        return {tag for tag, holds in (found | {"steady": self._first.steady}).items() if holds}
 
     def load(self) -> Splits:
-        parts, named = self._found
-        first = parts[0][0].recording
-        if self.folds and parts[1] and parts[2]:
+        found = self._found
+        if self.folds and found.validation and found.test:
             raise InputError("The data has ready-made splits, so `folds` would do nothing.")
+        if self.history:
+            splits = self._from_frames()
+        elif self.continuous:
+            splits = self._from_records()
+        else:
+            splits = self._splits(self._by_sample(), as_samples)
+        recordings = dict.fromkeys(x.recording for x in found.train + found.validation + found.test)
+        units = joining.common_units(list(recordings))
+        recordings |= dict.fromkeys(x.recording for part in found.named.values() for x in part)
+        _print_notes([f"{x.file.path}: {note}" for x in recordings for note in x.notes])
+        if self.history:
+            units["initial"] = units["response"] + units.get("initial", [])
+        return replace(splits, units=units if any(map(any, units.values())) else {})
+
+    @property
+    def _missing(self) -> list[str]:
+        """The splits that have to be taken from the training data."""
+        return [split for split in ("validation", "test") if not getattr(self._found, split)]
+
+    @property
+    def _in_time(self) -> bool:
+        """Whether the missing splits are the ends of the records, and not whole ones."""
+        few = len(by_experiment(self._found.train)) < 3
+        return self.test_share < 1 and (few or self.split_in_time)
+
+    def _by_sample(self) -> Parts:
+        found = self._found
+        if self.test_share == 1:
+            every = found.train + found.validation + found.test
+            return Parts(every, every, every)
+        if not self._missing:
+            return found
+        groups = by_experiment(found.train)
+        kept, validated, tested = (
+            [segment for index in chosen for segment in groups[index]]
+            for chosen in self.split(len(groups), test=not found.test)
+        )
+        train = kept + validated if found.validation else kept
+        return Parts(train, found.validation or validated, found.test or tested, found.named)
+
+    def _by_time(self, lead_in: int | None) -> Parts:
+        if self.folds and self._missing:
+            raise InputError("`folds` needs several samples, and this data is split in time.")
+        parts = replace(self._found, train=[], **{split: [] for split in self._missing})
+        shares = [getattr(self, f"{split}_share") for split in self._missing]
+        for pieces in by_record(self._found.train):
+            start, *ends = windows.split_in_time(pieces, shares) if shares else [pieces]
+            parts.train += start
+            for split, end in zip(self._missing, ends, strict=True):
+                getattr(parts, split).extend(windows.led_in(x, pieces, lead_in) for x in end)
+        return parts
+
+    def _splits(
+        self,
+        parts: Parts,
+        held_out: Callable[[Part], Samples],
+        train: Callable[[Part], Samples] | None = None,
+    ) -> Splits:
+        first = self._first
         names = {
-            role: _channel_names(first.names[role], sum(view.shape[1] for view in views))
+            role: [
+                channel
+                for view, name in zip(views, first.names[role], strict=True)
+                for channel in view.channel_names(stem(name))
+            ]
             for role, views in first.views.items()
         }
-        if not self.continuous:
-            train, validation, test = map(_samples, self._by_sample(parts))
-            return Splits(train, validation, test, first.spacing, names)
-        if "initial" in names or "forcing" not in names:
-            raise InputError(
-                f"{len(parts[0])} sample(s) are too few to split, and only a record with `inputs` "
-                "and no `initial` can be cut in time."
-            )
-        return self._from_records(parts, named, names)
-
-    def _by_sample(self, parts: Parts) -> Parts:
-        whole, validation, test = parts
-        if self.test_share == 1:
-            return [whole + validation + test] * 3
-        if validation and test:
-            return parts
-        kept, validated, tested = (
-            [whole[k] for k in x] for x in self.split(len(whole), test=not test)
-        )
-        return [kept + validated if validation else kept, validation or validated, test or tested]
-
-    def _from_records(
-        self, parts: Parts, named: dict[str, Segment], names: dict[str, list[str]]
-    ) -> Splits:
-        records, known = parts[0], self.known_outputs
-        window, warm_up = self._window(records)
-        uncut = window is None
-        missing = [split for split in (1, 2) if not parts[split]]
-
-        def from_unknown_state(segments: Sequence[Segment]) -> Samples:
-            lead = min(known, *(segment.length // 4 for segment in segments))
-            cut = [
-                run
-                for s in segments
-                for run in windows.runs(s._replace(lead=lead), max(warm_up, lead))
-            ]
-            return _samples(cut, known=lead)
-
-        if self.test_share == 1 or len(records) > max(2, len(missing)):
-            parts, missing = self._by_sample(parts), []
-        scored = [from_unknown_state(part) if part else None for part in parts[1:]]
-        train = parts[0]
-        if missing:
-            if self.folds:
-                raise InputError("`folds` needs several samples, and this data is split in time.")
-            shares = [(self.validation_share, self.test_share)[split - 1] for split in missing]
-            cuts = [windows.split_in_time(x, shares, None if uncut else warm_up) for x in records]
-            train, *held = ([s for cut in cuts for s in cut[k]] for k in range(1 + len(missing)))
-            for split, part in zip(missing, held, strict=True):
-                runs = [run for segment in part for run in windows.runs(segment, warm_up)]
-                scored[split - 1] = _samples(
-                    runs, known=min(known, *(0 if uncut else s.lead for s in runs))
-                )
-        whole = _uncut(train) if len(train[0].recording.spacing) == 1 else []
-        if window is not None:
-            train = [w for s in train for w in windows.windows(s, window, warm_up, self.overlap)]
-        assert scored[0] and scored[1]
+        if self.history:
+            names["initial"] = names["response"] + names.get("initial", [])
         return Splits(
-            _samples(train),
-            scored[0],
-            scored[1],
-            records[0].recording.spacing,
+            (train or held_out)(parts.train),
+            held_out(parts.validation),
+            held_out(parts.test),
+            first.spacing,
             names,
-            warm_up=min(segment.lead for segment in train),
-            more_tests={name: from_unknown_state([segment]) for name, segment in named.items()},
-            records=whole,
+            more_tests={name: held_out(part) for name, part in parts.named.items()},
+            spacings={name: part[0].recording.spacing for name, part in parts.named.items()},
         )
 
-    def _window(self, records: Sequence[Segment]) -> tuple[int | None, int]:
+    def _from_frames(self) -> Splits:
+        """Start each trajectory from its own first frames. Few or long ones are cut in time."""
+        history = self.history
+        if min(segment.length for segment in self._found.train) <= history:
+            raise InputError(f"A `history` of {history} leaves no frame to predict.")
+        cut = bool(self._in_time and self._missing)
+        if (cut or self.window) and "initial" in self._first.views:
+            raise InputError("A trajectory with an `initial` array cannot be cut in time.")
+        parts = self._by_time(history) if cut else self._by_sample()
+        steps = self.window and self.window - 1
+        if cut and not steps:
+            ends = (getattr(parts, split) for split in self._missing)
+            shortest = min(max(segment.length for segment in part) for part in ends)
+            steps = max(1, min(shortest - history, _LONGEST_ROLLOUT))
+
+        def started(part: Part, overlap: int = 1) -> Samples:
+            if not steps:
+                whole = [windows.from_measured_frames(segment, history) for segment in part]
+                return as_samples(whole, history=history)
+            length, stride = history + steps, max(1, steps // overlap)
+            pieces = [x for s in part for x in windows.rollouts(s, length, history, stride)]
+            return as_samples(pieces, history=history)
+
+        return self._splits(parts, started, lambda part: started(part, self.overlap))
+
+    def _from_records(self) -> Splits:
+        """Cut records that may start in any state into windows, each with a warm-up."""
+        found, first = self._found, self._first
+        if "initial" in first.views or "forcing" not in first.views:
+            raise InputError(
+                f"{len(found.train)} sample(s) are too few to split, and only a record with "
+                "`inputs` and no `initial`, or with a `history`, can be cut in time."
+            )
+        window, warm_up = self._window(found.train)
+        lead_in = warm_up if first.space else max(warm_up, self.lead_in)
+        in_time = self._in_time and bool(self._missing)
+        parts = self._by_time(window and lead_in) if in_time else self._by_sample()
+        ends = [getattr(parts, split) for split in self._missing if in_time]
+
+        def held_out(part: Part) -> Samples:
+            if any(part is end for end in ends):
+                # A piece that follows a pause has nothing before it to lead in.
+                part = [x._replace(lead=x.lead or min(warm_up, x.length // 4)) for x in part]
+                known = min(self.known_outputs, *(x.lead for x in part)) if window else 0
+            elif self.periodic:
+                leads = [min(lead_in, x.length) for x in part]
+                part = [x._replace(start=-n, lead=n) for x, n in zip(part, leads, strict=True)]
+                known = 0
+            else:
+                known = min(self.known_outputs, *(x.length // 4 for x in part))
+                part = [x._replace(lead=max(known, self.unscored)) for x in part]
+            runs = [run for x in part for run in windows.runs(x, max(warm_up, known))]
+            return as_samples(runs, known=known)
+
+        train = parts.train
+        if window:
+            train = [w for x in train for w in windows.windows(x, window, warm_up, self.overlap)]
+        return replace(
+            self._splits(replace(parts, train=train), held_out, as_samples),
+            warm_up=max(segment.lead for segment in train),
+            records=[] if first.space else uncut(parts.train),
+            periodic=self.periodic and not in_time,
+        )
+
+    def _window(self, records: Part) -> tuple[int | None, int]:
         """Return the window, or None for a record that is fitted whole, and the warm-up."""
         longest = max(records, key=lambda segment: segment.length)
         warm_up = self.warm_up
@@ -180,56 +283,9 @@ class RecordedData(TrajectoryData):
         return window, min(warm_up, window // 3)
 
 
-def whole_samples(recording: Recording) -> list[Segment]:
-    """Return each of a recording's samples, from start to end."""
-    return [Segment(recording, sample, 0, recording.length) for sample in range(recording.samples)]
-
-
-def _samples(segments: Sequence[Segment], known: int = 0) -> Samples:
-    data = Segments(segments, known)
-    if data.values_per_sample > MAX_VALUES:
-        raise InputError(
-            f"A sample has {data.values_per_sample:,} values, and the limit is {MAX_VALUES:,}. Cut "
-            "it with `--data.window`."
-        )
-    return data if len(data) * data.values_per_sample > IN_MEMORY else data[:]
-
-
-def _uncut(records: Sequence[Segment]) -> list[Trajectories]:
-    """Read each record on its own, or the same share of each if they are too large together."""
-    values = sum(record.length * record.recording.values_per_step for record in records)
-    share = min(1.0, _UNCUT_VALUES / values)
-    starts = [x._replace(stop=x.start + math.ceil(share * x.length), lead=0) for x in records]
-    return [Segments([start])[:].map(torch.Tensor.double) for start in starts]
-
-
-def _channel_names(arrays: list[str], channels: int) -> list[str]:
-    stems = list(map(stem, arrays))
-    return stems if len(stems) == channels else channel_names("+".join(stems), channels)
-
-
-def check_alike(recordings: Sequence[Recording]) -> None:
-    """Refuse recordings that differ in their channels, their space or their spacing."""
-
-    def form(recording: Recording) -> dict[str, tuple[int, ...]]:
-        return {
-            role: (sum(x.shape[1] for x in views), *views[0].shape[2 + ("time" in views[0].axes) :])
-            for role, views in recording.views.items()
-        }
-
-    first = recordings[0]
-    for other in recordings[1:]:
-        names = (
-            f"`{other.leader.name}` in {other.file.path}",
-            f"`{first.leader.name}` in {first.file.path}",
-        )
-        if form(other) != form(first):
-            raise InputError(
-                f"{names[0]} has the channels and space {form(other)}, but {names[1]} has "
-                f"{form(first)}."
-            )
-        if not np.allclose(other.spacing, first.spacing, rtol=1e-3, atol=0):
-            raise InputError(
-                f"{names[0]} has the spacing {other.spacing}, but {names[1]} has {first.spacing}. "
-                "`--data.resample true` with a `--data.spacing` puts records on one grid."
-            )
+@rank_zero_only
+def _print_notes(notes: list[str]) -> None:
+    for note in notes[:_MOST_NOTES]:
+        print(f"lfno: note: {note}", file=sys.stderr)
+    if len(notes) > _MOST_NOTES:
+        print(f"lfno: note: and {len(notes) - _MOST_NOTES} more like these.", file=sys.stderr)

@@ -1,3 +1,3 @@
-# Your own files: give --data.path, --data.inputs, --data.outputs and --data.spacing.
+# Your own files: give --data.path, --data.outputs and any --data.inputs.
 data:
   class_path: datamodules.FileData

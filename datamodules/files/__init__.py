@@ -1,1 +1,1 @@
-"""Users' files: reading them, giving their arrays roles and axes, and writing them."""
+"""Users' files: finding them, reading their named arrays, and writing them."""

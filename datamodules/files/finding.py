@@ -9,9 +9,9 @@ from datamodules.files.combining import SPLIT_LABELS, natural_order, words_in
 from datamodules.files.formats import FORMATS, KNOWN, NoTableError, suffix_of
 from datamodules.files.formats.views import View
 from datamodules.files.readers import ArrayFile, TableOptions
-from datamodules.files.recording import NamesByRole, stem
 from lfno.errors import InputError
 
+NamesByRole = dict[str, list[str]]
 MAX_FILES = 100_000
 _PROSE = "readme", "license", "licence", "changelog", "citation"
 _HIDDEN = ".", "~$"  # The second is Excel's lock on an open workbook.
@@ -57,6 +57,11 @@ def open_files(
     records = [x for file in files if file not in strays for x in combining.records_in(file, names)]
     records[0].notes += notes
     return records
+
+
+def stem(name: str) -> str:
+    """Return an array's name without the `*` that stands for its split."""
+    return name.replace("*", "").strip("_") if "*" in name else name
 
 
 def split_of(file: ArrayFile) -> int:

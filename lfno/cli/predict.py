@@ -1,98 +1,109 @@
 """`lfno predict RUN --input FILE --output FILE`. It imports neither Lightning nor W&B."""
 
+import os
 import sys
+import warnings
 from argparse import ArgumentParser
+from collections import Counter
+from dataclasses import fields
 from pathlib import Path
 from pydoc import locate
 from typing import Any, cast
 
 import numpy as np
 
-from datamodules.files import finding, time_axis
-from datamodules.files.readers import TABLES, ArrayFile, Arrays
-from datamodules.files.recording import Reading, Recording, listed, stem
-from datamodules.files.writers import check_output, write_arrays
+from datamodules.files import finding, writers
+from datamodules.files.readers import ArrayFile, TableOptions
+from datamodules.records.predictions import Prediction
+from datamodules.records.queries import OPTIONS, Query
 from lfno.core.grid import check_at_least
-from lfno.data import INPUTS, MAX_VALUES
-from lfno.errors import InputError
+from lfno.errors import FailedModelWarning, InputError
 from lfno.inference.checkpoint import load
 from lfno.inference.surrogate import Surrogate, describe_out_of_range
 from lfno.reporting.run import Run
 from lfno.reporting.trust import check_config
 
-_OPTIONS = {
-    "forcing": "inputs",
-    "initial": "initial",
-    "parameters": "parameters",
-    "response": "outputs",
-}
+_TABLE_OPTIONS = [option.name for option in fields(TableOptions)]
 
 
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Write the response to each file's inputs."""
-    given = vars(_parser().parse_args(arguments))
-    check_at_least(0, known_outputs=given["known_outputs"] or 0)
-    single = given["input"].is_file() or given["output"].suffix
-    if single:
-        check_output(given["output"])
+    parsed = vars(_parser().parse_args(arguments))
+    given = {option: value for option, value in parsed.items() if value is not None}
+    check_at_least(0, known_outputs=given.get("known_outputs", 0))
+    source, target = given["input"], given["output"]
+    if target.suffix:
+        writers.check_output(target)
     surrogate, config = _load(given["run"])
     stored = config.get("data", {}).get("init_args", {})
-    from_file = "path" in stored
-    options = (stored if from_file else {}) | {k: v for k, v in given.items() if v is not None}
-    options["check_spacing"] = given["spacing"] is None
-    names = {
-        role: [stem(str(name)) for name in listed(options.get(option)) or [role]]
-        for role, option in _OPTIONS.items()
-        if surrogate.spec.channels(role)
-    }
-    files = finding.open_files(given["input"], None, next(iter(names.values())))
-    if single and len(files) > 1:
-        raise InputError(f"{given['input']} is {len(files)} files, so `--output` must be a folder.")
-    outputs = [given["output"] if single else given["output"] / Path(x.path).name for x in files]
+    query = Query(surrogate.spec, stored if "path" in stored else {}, given)
+    table = TableOptions(**{name: query.options.get(name) for name in _TABLE_OPTIONS})
+    files = finding.open_files(source, None, query.needed, table)
+    if target.suffix and len(files) > 1:
+        raise InputError(f"{source} is {len(files)} records, so `--output` must be a folder.")
+    single = target.suffix or (source.is_file() and len(files) == 1)
+    outputs = [target] if single else _outputs_in(target, files)
     for output in outputs:
-        check_output(output)
-    for file, output in zip(files, outputs, strict=True):
-        _predict(surrogate, file, names, options, output)
+        writers.check_output(output)
+    if surrogate.failure_warning:
+        print(f"lfno: warning: {surrogate.failure_warning}", file=sys.stderr)
+    with warnings.catch_warnings(action="ignore", category=FailedModelWarning):
+        for file, output in zip(files, outputs, strict=True):
+            _predict(surrogate, query, file, output)
 
 
-def _predict(
-    surrogate: Surrogate,
-    file: ArrayFile,
-    names: dict[str, list[str]],
-    options: dict[str, Any],
-    output: Path,
-) -> None:
-    spec, inputs = surrogate.spec, {role: names[role] for role in INPUTS if role in names}
-    reading = _reading(file, options, spec.spacing)
-    source = Recording(file, inputs, reading, {role: spec.channels(role) for role in inputs})
-    if options["check_spacing"] and reading.spacing:
-        _check_agrees(source)
-    if source.size > MAX_VALUES:
-        raise InputError(
-            f"{file.path} has {source.size:,} values, and the limit is {MAX_VALUES:,}."
+def _outputs_in(folder: Path, files: list[ArrayFile]) -> list[Path]:
+    """Name an output for each input, in the same subfolders. A file's groups get one too."""
+    root = os.path.commonpath([file.source.absolute().parent for file in files])
+    shared = Counter(file.source for file in files)
+    outputs = []
+    for file in files:
+        output = folder / file.source.absolute().parent.relative_to(root)
+        output /= writers.output_name(file.source)
+        if shared[file.source] > 1:
+            group = str(file.path).removeprefix(str(file.source)).strip("/").replace("/", "_")
+            output = output.with_suffix("") / f"{group}{output.suffix}"
+        outputs.append(output)
+    output, count = Counter(outputs).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} inputs would all be written to {output}. Predict them apart.")
+    return outputs
+
+
+def _predict(surrogate: Surrogate, query: Query, file: ArrayFile, output: Path) -> None:
+    spec = surrogate.spec
+    request = query.read(file, with_measured=surrogate.takes_measured and spec.warm_up is not None)
+    source = request.source
+    for note in source.notes:
+        print(f"lfno: note: {file.path}: {note}", file=sys.stderr)
+    responses, ranges = [], []
+    for inputs in request.calls:
+        if (measured := inputs.get("measured")) is not None:
+            count = measured.shape[2]
+            print(f"{file.path}: the initial state is estimated from the first {count} outputs")
+        response, in_range = surrogate.predict(
+            **inputs, steps=query.options.get("steps"), spacing=source.spacing, return_in_range=True
         )
-    response, in_range = surrogate.predict(
-        **source.read(),
-        measured=_measured(surrogate, source, names["response"], reading, options),
-        steps=options.get("steps"),
-        spacing=source.spacing,
-        return_in_range=True,
-    )
-    as_table = output.suffix.lower() in TABLES
-    outputs = (
-        spec.names["response"]
-        if names["response"] == ["response"] or len(names["response"]) != response.shape[1]
-        else names["response"]
-    )
-    if as_table:
-        same = file.is_table and output.suffix.lower() == Path(file.path).suffix.lower()
-        write_arrays(output, _columns(source, response, outputs), file.dialect if same else None)
+        responses.append(response)
+        ranges.append(in_range)
+    response, in_range = request.gather(responses, ranges)
+    units = [spec.unit("response", k) for k in range(response.shape[1])]
+    prediction = Prediction(source, response, query.channel_names, units, request.first)
+    if writers.is_table(output):
+        same = output.suffix.lower() == file.source.suffix.lower()
+        columns, known = prediction.as_table()
+        writers.write_arrays(
+            output, columns, file.dialect if same else None, known, overwrite=False
+        )
     else:
-        standard = {"response": response, "in_range": in_range, "spacing": np.array(source.spacing)}
-        write_arrays(
-            output, standard | _as_in_the_input(source, response, names["response"]) | standard
-        )
-    print(f"{output}: response {response.shape}")
+        arrays, known = prediction.as_arrays(query.outputs)
+        standard = {
+            "response": prediction.response,
+            "in_range": in_range,
+            "spacing": np.array(source.spacing),
+        }
+        writers.write_arrays(output, standard | arrays | standard, units=known, overwrite=False)
+    print(f"{output}: response {prediction.response.shape}")
     if not in_range.all():
         print(f"lfno: warning: {describe_out_of_range(in_range)}", file=sys.stderr)
 
@@ -116,86 +127,21 @@ def _parser() -> ArgumentParser:
     parser.add_argument(
         "--output", type=Path, required=True, help="a new file, or a folder for several"
     )
-    same = "as for `lfno fit --task file`"
-    for option in (*_OPTIONS.values(), "axes", "spacing", "time"):
-        parser.add_argument(f"--data.{option}", dest=option, help=same)
-    parser.add_argument(
-        "--data.resample", dest="resample", type=str.lower, choices=("true", "false"), help=same
-    )
-    parser.add_argument("--data.known_outputs", dest="known_outputs", type=int, help=same)
+    words = (*OPTIONS.values(), "axes", "spacing", "time", "time_unit", "time_zone")
+    kinds: dict[str, Any] = {
+        **dict.fromkeys((*words, *_TABLE_OPTIONS), str),
+        **dict.fromkeys(("resample", "units"), true_or_false),
+        **dict.fromkeys(("header_row", "known_outputs"), int),
+        "sheet": lambda text: int(text) if text.isdecimal() else text,
+    }
+    for option, kind in kinds.items():
+        parser.add_argument(
+            f"--data.{option}", dest=option, type=kind, help="as for `lfno fit --task file`"
+        )
     parser.add_argument("--steps", type=int, help="times to predict, where there is no forcing")
     return parser
 
 
-def _reading(file: ArrayFile, options: dict[str, Any], trained: tuple[float, ...]) -> Reading:
-    """Return the fit's way of reading. A coordinate that this file lacks gives way to its step."""
-    spacing, time = listed(options.get("spacing")), options.get("time")
-    if options["check_spacing"]:
-        spacing = [
-            step if isinstance(given, str) and not file.find([given]) else given
-            for given, step in zip(spacing, trained, strict=False)
-        ]
-        time = time and file.find([time])
-    resample = options.get("resample") in (True, "true")
-    return Reading(spacing, options.get("axes"), time, resample, trained)
-
-
-def _check_agrees(source: Recording) -> None:
-    """Refuse to choose between the fit's `--data.spacing` and the file's own."""
-    file, own = source.file, list(source.spacing)
-    if source.time and source.times is not None:
-        own[0] = time_axis.even_step(file, source.time, source.times)
-    elif file.find(["spacing"]):
-        own = time_axis.read_all(file["spacing"]).tolist()
-    if len(own) != len(source.spacing) or not np.allclose(own, source.spacing, 1e-3, 0):
-        raise InputError(
-            f"The fit was given the spacing {source.spacing}, but this file holds {tuple(own)}. "
-            "Choose with `--data.spacing`."
-        )
-
-
-def _measured(
-    surrogate: Surrogate,
-    source: Recording,
-    outputs: list[str],
-    reading: Reading,
-    options: dict[str, Any],
-) -> Any:
-    """Return the first measured responses, if the file has them and the model can use them."""
-    file, count = source.file, options.get("known_outputs", 50)
-    if surrogate.spec.warm_up is None or not count or not all(file.find([x]) for x in outputs):
-        return None
-    if not surrogate.takes_measured or (
-        file.is_table and not len(file.arrays[file.key(outputs[0])])
-    ):
-        return None
-    measured = Recording(file, {"response": outputs}, reading).read(times=slice(count))["response"]
-    print(f"{file.path}: the initial state is estimated from the first {measured.shape[2]} outputs")
-    return measured
-
-
-def _columns(source: Recording, response: np.ndarray, outputs: list[str]) -> Arrays:
-    """Return a table: the sample if there are several, the input's time axis, and the outputs."""
-    if response.ndim > 3:
-        raise InputError("A field does not fit a table. Write an .npz, .mat or HDF5 file.")
-    samples, _, steps = response.shape
-    name, times = "time", source.spacing[0] * np.arange(steps)
-    if source.time and source.times is not None and len(source.times) >= steps:
-        name, times = source.file.key(source.time), source.times[:steps]
-        if source.file.is_table and not source.resampled:
-            times = source.file.as_written(name)[:steps]
-    else:
-        times = times.round(12 - int(np.log10(source.spacing[0] * steps)))
-    columns: Arrays = {"sample": np.arange(samples).repeat(steps)} if samples > 1 else {}
-    columns[name] = np.tile(times, samples) if samples > 1 else times
-    return columns | {output: response[:, k].ravel() for k, output in enumerate(outputs)}
-
-
-def _as_in_the_input(source: Recording, response: np.ndarray, outputs: list[str]) -> Arrays:
-    """Return the outputs under their own names and in the input's axis order, and its time axis."""
-    groups = np.split(response, len(outputs), 1) if response.shape[1] % len(outputs) == 0 else []
-    restore = source.leader.restore if source.length else np.asarray
-    arrays = {name.replace("/", "_"): restore(x) for name, x in zip(outputs, groups, strict=False)}
-    if source.time and source.times is not None:
-        arrays[source.time.replace("/", "_")] = source.times
-    return arrays
+def true_or_false(text: str) -> bool:
+    """Read a switch. argparse names this function if it refuses."""
+    return bool(["false", "true"].index(text.lower()))

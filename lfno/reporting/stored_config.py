@@ -8,8 +8,8 @@ _MOVED_CLASSES: dict[str, str] = {}
 """The class paths that earlier releases stored, with those that took their place."""
 
 _FORMAT_1_OPTIONS: dict[str, dict[str, Any]] = {
-    "datamodules.FileData": {"score": "rel_l2"},
-    "datamodules.ArrayData": {"score": "rel_l2"},
+    "datamodules.FileData": {"score": "rel_l2", "lead_in": 0, "units": False},
+    "datamodules.ArrayData": {"score": "rel_l2", "lead_in": 0},
 }
 """By class, the options added since format 1, with the values that behave as it did."""
 
@@ -25,6 +25,8 @@ def migrated(config: Any, version: int) -> Any:
         config["class_path"] = current_class(path)
         if version == 1 and path in _FORMAT_1_OPTIONS:
             config["init_args"] = _FORMAT_1_OPTIONS[path] | config.get("init_args", {})
+            if config["init_args"].get("join") is True:
+                config["init_args"]["join"] = "by_name"
     return config
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import nn
 
 from datamodules import TrajectoryData
-from datamodules.files.recording import Reading
+from datamodules.records.reading import Reading
 from lfno.core.grid import Spacing
 from lfno.data import ROLES
 from lfno.errors import InputError
@@ -51,13 +51,9 @@ def fit(
         options: Any options of the command, as in {"trainer.max_epochs": 10}.
     """
     pairs = zip(ROLES, (forcing, initial, parameters, response), strict=True)
-    arrays = {role: _array(values) for role, values in pairs if values is not None}
-    if sum(map(bool, (arrays, data, task))) != 1 or (
-        arrays and (response is None or len(arrays) < 2)
-    ):
-        raise InputError("Give a `response` with its inputs, or else a `data` module, or a `task`.")
-    if arrays and spacing is None:
-        raise InputError("Give the step in time, and along any space axis, as `spacing`.")
+    arrays = {role: values for role, values in pairs if values is not None}
+    if sum(map(bool, (arrays, data, task))) != 1:
+        raise InputError("Give a `response` with any inputs, or else a `data` module, or a `task`.")
     name = operator if isinstance(operator, str) else f"{operator.__module__}.{operator.__name__}"
     steps = None if spacing is None else np.atleast_1d(spacing).tolist()
     source = {"task": task} if task else {"data": "datamodules.ArrayData"}
@@ -67,10 +63,3 @@ def fit(
     with caller.state_restored():
         _, surrogate = fit_run(request)
     return surrogate.cpu().eval()
-
-
-def _array(values: Any) -> Any:
-    if isinstance(values, Tensor):
-        return values.numpy(force=True)
-    ragged = isinstance(values, list | tuple) and len({np.shape(x) for x in values[:10_000]}) > 1
-    return [_array(x) for x in values] if ragged else np.asarray(values)

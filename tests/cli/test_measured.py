@@ -45,9 +45,9 @@ def table(path, **options):
 
 def test_a_rigs_table_is_predicted_to_its_noise_from_the_first_row(rig):
     predicted, measured = table(rig / "response.csv"), table(rig / "new.csv", skiprows=[0, 2])
-    assert list(predicted) == ["Time", "position"]
-    assert_allclose(predicted["Time"], measured["Time"])
-    assert np.std(predicted["position"] - measured["Position"]) < 1.3 * 2e-3
+    assert list(predicted) == ["Time [s]", "position [mm]"]
+    assert_allclose(predicted["Time [s]"], measured["Time"])
+    assert np.std(predicted["position [mm]"] - measured["Position"]) < 1.3 * 2e-3
     assert all(
         (rig / "logs/rig" / f"{name}.png").exists() for name in ("frequency_response", "residual")
     )
@@ -66,7 +66,7 @@ def test_every_output_format_holds_the_same_response(rig, lfno_cli, tmp_path, su
         tmp_path / f"position{suffix}",
     )
     stored = ArrayFile(tmp_path / f"position{suffix}")["position"]
-    assert_allclose(np.ravel(stored[...]), table(rig / "response.csv")["position"], atol=1e-12)
+    assert_allclose(np.ravel(stored[...]), table(rig / "response.csv")["position [mm]"], atol=1e-12)
 
 
 def test_a_folder_is_predicted_file_by_file_and_keeps_timestamps_and_text(rig, lfno_cli, tmp_path):

@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import lfno
-from datamodules import FileData, recorded
+from datamodules import FileData
 from datamodules.files.formats import contents
 from datamodules.files.writers import write_arrays
+from datamodules.records import parts
 from lfno.runs import presets
 
 NAMED = {"inputs": "f", "outputs": "u", "spacing": 0.1}
@@ -56,7 +57,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("lazy", [False, True])
 def test_every_format_gives_the_same_samples(tmp_path, monkeypatch, name, lazy):
-    monkeypatch.setattr(recorded, "IN_MEMORY", 0 if lazy else 2**20)
+    monkeypatch.setattr(parts, "IN_MEMORY", 0 if lazy else 2**20)
     WRITERS[name](tmp_path / name, {"f": F, "u": U})
     data = FileData(tmp_path / name, **NAMED)
     train = data.split(12)[0]
@@ -124,13 +125,11 @@ def test_files_of_unequal_length_in_a_folder_a_glob_or_apart(tmp_path):
     assert len(splits.train) + len(splits.validation) == 4
 
 
-def test_joined_pieces_share_a_spacing_and_leave_out_the_test_file(tmp_path):
-    for k, step in enumerate([0.1, 0.1, 0.2]):
+def test_joined_pieces_leave_out_the_test_file(tmp_path):
+    for k in range(2):
         steps = 300 * k + np.arange(300.0)
-        np.savez(tmp_path / f"piece{k}.npz", f=np.sin(steps), u=steps, t=step * steps)
+        np.savez(tmp_path / f"piece{k}.npz", f=np.sin(steps), u=steps, t=0.1 * steps)
     options = NAMED | {"spacing": "t", "join": True, "warm_up": 0}
-    with pytest.raises(lfno.InputError, match="has the spacing"):
-        FileData(tmp_path, **options).load()
     splits = FileData(
         tmp_path / "piece[01].npz", **options, test_path=tmp_path / "piece1.npz"
     ).splits
@@ -151,6 +150,11 @@ def test_a_separate_test_record_is_scored_after_its_known_outputs(tmp_path):
         ("wiener_hammerstein", 78800 - 50),
         ("cascaded_tanks", 1024 - 50),
         ("burgers", 400 * 17 * 16),
+        ("emps", 24841 - 20),
+        ("f16", 73728 - 50),
+        ("steering_mirror", 6 * 8192),
+        ("bouc_wen", 8192 - 300),
+        ("coupled_drives", 100 - 10),
     ],
 )
 def test_the_presets_follow_the_official_splits(public_data, task, steps):
@@ -158,6 +162,21 @@ def test_the_presets_follow_the_official_splits(public_data, task, steps):
         "init_args"
     ]
     assert len(counted(FileData(public_data, **options).splits.test)) == steps
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "spacing"),
+    [
+        ("daisy/steamgen.dat", {"inputs": "1,2,3,4", "outputs": "5,6,7,8"}, [3]),
+        ("pde_find/kdv.mat", {"outputs": "usol"}, [0.1, 60 / 512]),
+        ("pde_find/nls.mat", {"outputs": "usol"}, [np.pi / 500, 10 / 512]),
+        ("pde_find/kuramoto_sivishinky.mat", {"outputs": "uu"}, [0.4, np.pi / 32]),
+        ("darcy", {"inputs": "x", "outputs": "y", "axes": "sample,x,y"}, [1, 1 / 16, 1 / 16]),
+        ("scratch_assay.npz", {"outputs": "U_mean"}, [12, 50]),
+    ],
+)
+def test_the_other_public_sets_load_as_they_lie(public_data, path, options, spacing):
+    assert FileData(public_data / path, **options).spec.spacing == pytest.approx(spacing)
 
 
 class Evil:

@@ -1,0 +1,57 @@
+"""The options that say how to read a file's arrays."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lfno.data import DataSpec
+
+_COMMA = re.compile(r",(?![^(\[]*[)\]])")  # But not in brackets, as in `V(n1,n2)`.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `FileData` with these names. An empty `time` says that no array is the time.
+
+    A `model` that the data is read for gives its units, and the step where a file has none.
+    """
+
+    spacing: Any = None
+    axes: Any = None
+    time: str | None = None
+    resample: bool = False
+    time_unit: str | None = None
+    time_zone: str | None = None
+    units: bool = True
+    model: DataSpec | None = None
+
+    @property
+    def steps(self) -> list[float | str | None]:
+        """The spacing, for each axis: a number, an array's name, or None to look for it."""
+        return [None if step is None else _number_or_name(step) for step in listed(self.spacing)]
+
+
+def listed(option: Any) -> list[Any]:
+    """Read one value, a list or a comma-separated string."""
+    if isinstance(option, str):
+        text = option[1:-1] if option[:1] + option[-1:] in ("[]", "()") else option
+        return [part.strip() for part in _COMMA.split(text) if part.strip()]
+    if isinstance(option, list | tuple):
+        return list(option)
+    return [] if option is None else [option]
+
+
+def names_its_outputs(names: Mapping[str, Sequence[str]]) -> bool:
+    """Say whether `initial` names the outputs, which then start from their first frames."""
+    initial, outputs = (
+        [x.casefold() for x in names.get(role, ())] for role in ("initial", "response")
+    )
+    return bool(initial) and initial == outputs
+
+
+def _number_or_name(step: float | str) -> float | str:
+    try:
+        return float(step)
+    except ValueError:
+        return step

@@ -1,0 +1,114 @@
+"""Which array of a file is its time."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from datamodules.files.readers import ArrayFile
+from datamodules.records import time_axis
+from datamodules.records.clock import Clock, as_floats, read_clock, readings_of
+from datamodules.records.reading import Reading
+from datamodules.records.time_names import LETTER, RATE, STEP, TIME, time_unit, without_unit, words
+from lfno.errors import InputError
+
+
+def find_clock(
+    file: ArrayFile, reading: Reading, taken: Collection[str], lengths: Collection[int]
+) -> Clock | None:
+    """Return the time that the options name, or else the file's one plausible time.
+
+    An array that is `taken` has another use, and a time array must have one of the `lengths`.
+    """
+    given = next(iter(reading.steps), None)
+    if name := reading.time or (given if isinstance(given, str) else None):
+        return read_clock(file, file.key(name), reading)
+    if reading.time == "" or (given and not reading.units and not file.is_table):
+        return None
+    free = [key for key in file.arrays if key not in taken]
+    if given and reading.units:
+        _check_is_no_column(file, given, free)
+    vectors = [key for key in free if file.is_table or _fits(file.arrays[key].shape, lengths)]
+    keys = _plausible(file, vectors, by_name_only=bool(given) or not reading.units)
+    if not keys and not given and reading.units:
+        keys = [key for key in free if _is_stored_step(file, key)]
+    clocks = [read_clock(file, key, reading) for key in keys]
+    if given:
+        clocks = [x for x in clocks if time_axis.agree(x.usual_step, given)] or clocks
+    if not clocks:
+        return None
+    if reading.units and not all(
+        time_axis.agree(x.usual_step, clocks[0].usual_step) for x in clocks[1:]
+    ):
+        raise InputError(
+            f"In {file.path}, the time could be {' or '.join(f'`{x.name}`' for x in clocks)}, "
+            "and their steps differ. Choose with `--data.time`."
+        )
+    clock = max(clocks, key=lambda x: x.unit is not None)
+    if words(clock.name) not in ("time", "t", "timestamp", "t coordinate"):
+        clock.notes.append(f"`{clock.name}` gives the time. `--data.time` chooses another.")
+    return clock
+
+
+def _fits(shape: tuple[int, ...], lengths: Collection[int]) -> bool:
+    size = math.prod(shape)
+    return size > 1 and size == max(shape) and (not lengths or size in lengths)
+
+
+def _plausible(file: ArrayFile, keys: list[str], *, by_name_only: bool) -> list[str]:
+    """Return the arrays that are most like a time: by their names, and else by their values."""
+    named = [key for key in keys if TIME.search(words(key)) or file.is_stamped(key)]
+    dates = [key for key in named if words(key) in ("date", "datum")]
+    lettered = [key for key in keys if LETTER.fullmatch(without_unit(key))]
+    for group in ([key for key in named if key not in dates], lettered, dates):
+        if found := [key for key in group if _runs_like_time(file, key)]:
+            return found
+    return [] if by_name_only else [key for key in keys if _is_unnamed_time(file, key)]
+
+
+def _head(file: ArrayFile, key: str) -> np.ndarray:
+    """Return the start of an array as floats, or nothing if it holds neither numbers nor times."""
+    try:
+        return as_floats(readings_of(file, key)[0][:10_000])[0]
+    except InputError:
+        if words(key) in ("time", "timestamp", "t"):
+            raise
+        return np.zeros(0)
+
+
+def _runs_like_time(file: ArrayFile, key: str) -> bool:
+    steps = np.diff((head := _head(file, key))[np.isfinite(head)])
+    if not steps.any() or (file.unit(key) and words(key) == "t" and not time_unit(file, key)):
+        return False  # A constant, or a temperature.
+    return words(key) == "time" or max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9
+
+
+def _is_unnamed_time(file: ArrayFile, key: str) -> bool:
+    head = _head(file, key)
+    if len(head) < 3 or not head[-1] > head[0]:
+        return False
+    if time_unit(file, key):
+        return _runs_like_time(file, key)
+    counts_rows = head[1] - head[0] == 1
+    is_space = words(key) in ("x", "y", "z", "x coordinate") and not file.is_table
+    return not (counts_rows or is_space or file.unit(key)) and time_axis.is_even(head)
+
+
+def _is_stored_step(file: ArrayFile, key: str) -> bool:
+    if not (RATE.fullmatch(without_unit(key)) or STEP.fullmatch(without_unit(key))):
+        return False
+    if not file.is_table and math.prod(file.arrays[key].shape) != 1:
+        return False
+    head = _head(file, key)
+    return len(head) > 0 and head.min() == head.max() > 0
+
+
+def _check_is_no_column(file: ArrayFile, step: float, free: list[str]) -> None:
+    if (key := f"{step:g}") not in free or not file.is_table:
+        return
+    head = _head(file, key)
+    if len(head) > 2 and time_axis.is_even(head) and not time_axis.agree(head[1] - head[0], step):
+        raise InputError(
+            f"`--data.spacing {key}` is a step of {key}, but column {key} of {file.path} looks "
+            f"like a time. Give `--data.time {key}` for the column, or add `--data.time ''`."
+        )
