@@ -27,5 +27,6 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     if path.suffix.lower() in (*TABLES, ".npy"):
         raise InputError("A data set is several arrays: write an .npz, .mat, HDF5 or .pt file.")
     arrays = data.simulate()
-    write_arrays(path, arrays | {"format": np.array(FORMAT)}, overwrite=False)
+    about = {"format": np.array(FORMAT), "relative": np.array(data.score == "rel_l2")}
+    write_arrays(path, arrays | about, overwrite=False)
     print(f"{path}: " + ", ".join(f"{name} {array.shape}" for name, array in arrays.items()))
