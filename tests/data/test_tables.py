@@ -127,6 +127,7 @@ def test_a_record_in_any_dialect_reads_back_equal_or_is_ambiguous(tmp_path_facto
         (["#,force,position"], ",", "force position", [None, None]),
         (["#,time,force,position"], "\t", "force position", [None, None]),
         ([",0,1"], ",", "0 1", [None, None]),
+        (["Rig four notes", "Gain 2 5", "Recorded in the cold lab"], " ", "1 2", [None, None]),
         (["A title"], ",", "1 2", [None, None]),
         (["time,V(in),V(out)"], "\t", "V(in) V(out)", [None, None]),
         (["TOA5,Mast,CR1000", "TS,force,x", "s,kN,mm", ",Smp,Avg"], ",", "force x", ["kN", "mm"]),

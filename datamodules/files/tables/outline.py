@@ -6,7 +6,8 @@ judged by its cells in those columns: it is words, a label followed by values, o
 
 import re
 from collections import Counter
-from itertools import islice
+from collections.abc import Callable
+from itertools import islice, takewhile
 from statistics import mode
 
 from datamodules.files.formats import NoTableError
@@ -55,9 +56,12 @@ class Outline:
     def labelled(self, footer: list[Row]) -> list[Row]:
         """Return the rows next to the data that have a value for each column, after a label."""
         below = self.header[-1].line if self.header else -1
-        edges = [row for row in self.above if row.line > below] + footer
-        needed = max(1, self._usual - 1)
-        return [x for x in edges if not x.is_comment and len(self._values(x)) >= needed]
+
+        def is_full(row: Row) -> bool:
+            has_values = len(self._values(row)) >= max(1, self._usual - 1)
+            return has_values and row.line > below and not row.is_comment
+
+        return _last_run(self.above, is_full) + list(filter(is_full, footer))
 
     def is_summary(self, row: Row) -> bool:
         """Whether a row is labelled as a total or the like."""
@@ -144,13 +148,19 @@ class Outline:
                 )
             top = above[:1]
         else:
-            most = max(map(self._reach, above), default=0)
-            spanning = [row for row in above if self._reach(row) == most > 0]
-            top = [row for row in spanning if not self._values(row)] or spanning[-1:]
+            top = self._naming_rows(above)
         if not top:
             return []
         more = [x for x in above if x.line > top[-1].line and self._is_below_names(x)]
         return top + more
+
+    def _naming_rows(self, above: list[Row]) -> list[Row]:
+        """Return the rows that name the most columns, in words if any do."""
+        if self.separator == " ":  # Far up in prose, some line has the right count by chance.
+            above = _last_run(above, lambda row: len(row.cells) in (1, self.width))
+        most = max(map(self._reach, above), default=0)
+        spanning = [row for row in above if self._reach(row) == most > 0]
+        return [row for row in spanning if not self._values(row)] or spanning[-1:]
 
     def _is_below_names(self, row: Row) -> bool:
         """Whether a row between the names and the data adds to them, and is no line of prose."""
@@ -163,6 +173,10 @@ class Outline:
         if row.is_comment and not row.cells[0] and sum(map(bool, row.cells)) >= self.width:
             return row._replace(cells=row.cells[1:])
         return row
+
+
+def _last_run(rows: list[Row], holds: Callable[[Row], bool]) -> list[Row]:
+    return list(takewhile(holds, reversed(rows)))[::-1]
 
 
 def _columns_with_values(row: Row) -> list[int]:
