@@ -73,8 +73,10 @@ def _respelled(word: str) -> list[str]:
         value = None if text == "null" else ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return [word]
-    named = name.startswith("data.") and name.endswith(TEXT) and not isinstance(value, list | None)
-    if named or isinstance(value, str | complex | set | bytes) or value is ...:
+    holds_names = name.startswith("data.") and name.endswith(TEXT)
+    if holds_names and not isinstance(value, list | None):
+        return [word]  # A column may be called 1.0 or True.
+    if not isinstance(value, int | float | list | tuple | dict | None):
         return [word]
     if isinstance(value, float) and value == 1 and name.startswith(_SHARES):
         return [word]  # To Lightning, 1.0 is all of the batches and 1 is one of them.

@@ -2,39 +2,36 @@
 
 import ast
 import hashlib
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 
 OUR_PACKAGES = "lfno", "datamodules"
-
-
-def is_installed(path: str | Path) -> bool:
-    """Whether a file belongs to Python itself or to an installed package."""
-    return any(Path(path).resolve().is_relative_to(home) for home in _library_folders())
+# It says how kernels are compiled. What it imports only stores and launches them.
+_NOT_FOLLOWED = "lfno.core.dispatch"
 
 
 @cache
 def source_stamp(module: str) -> str:
     """Return a digest of an imported module's source, and of all that it imports in turn.
 
-    Other people's installed packages are left out. Raises OSError if a source cannot be read.
+    Libraries are left out. Raises OSError if a source cannot be read.
     """
-    packages = {*OUR_PACKAGES, module.partition(".")[0]}
+    own_package = module.partition(".")[0]
     digests: dict[str, str] = {}
     waiting = [module]
     while waiting:
         name = waiting.pop()
-        file = getattr(sys.modules.get(name), "__file__", None)
+        package, file = name.partition(".")[0], getattr(sys.modules.get(name), "__file__", None)
         if name in digests or not file:
             continue
-        if name.partition(".")[0] in packages or not is_installed(file):
+        is_users = own_package not in OUR_PACKAGES and not _is_library(package)
+        if package in (*OUR_PACKAGES, own_package) or is_users:
             digests[name], imported = _read(name, file)
-            waiting += imported
+            if name != _NOT_FOLLOWED:
+                waiting += imported
     if module not in digests:
         raise OSError(f"{module} has no source file.")
     return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()
@@ -45,7 +42,8 @@ def _read(module: str, file: str) -> tuple[str, list[str]]:
     """Return a file's digest and its imports. It is read once, as Python has read it once."""
     content = Path(file).read_bytes()
     statements = ast.parse(content).body if file.endswith(".py") else []
-    imported = list(_imports(statements, sys.modules[module].__package__))
+    package = module if Path(file).stem == "__init__" else module.rpartition(".")[0]
+    imported = list(_imports(statements, sys.modules[module].__package__ or package))
     return hashlib.sha256(content).hexdigest(), imported
 
 
@@ -60,6 +58,10 @@ def _imports(statements: list[ast.stmt], package: str | None) -> Iterator[str]:
 
 
 @cache
-def _library_folders() -> list[Path]:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return [Path(folder).resolve() for folder in folders]
+def _is_library(package: str) -> bool:
+    """Whether a package is Python's own, or lies in a folder that packages were installed to."""
+    file = getattr(sys.modules.get(package), "__file__", None)
+    if package in sys.stdlib_module_names or file is None:
+        return package in sys.stdlib_module_names
+    folder = Path(file).parent.parent if Path(file).stem == "__init__" else Path(file).parent
+    return any(folder.glob("*.dist-info"))

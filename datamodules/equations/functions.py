@@ -17,7 +17,8 @@ from datamodules.interval import Boundary, along_space
 from lfno.errors import InputError, LfnoError
 
 _MOST_VARIABLES, _PROBES = 32, 5
-_ARGUMENTS = "t", "x", "y", "u", "u_x", "u_y", "u_xx", "u_yy", "laplacian", "u_xxxx", "f"
+_FOR_EACH_VARIABLE = "u", "u_x", "u_y", "u_xx", "u_yy", "laplacian", "u_xxxx"
+_ARGUMENTS = "t", "x", "y", *_FOR_EACH_VARIABLE, "f"
 
 
 class _Function:
@@ -91,8 +92,10 @@ class ODEFunction(_Function, ODE):
         """Return the number of variables, how `f` is passed, and whether batches work."""
         given = len(self.initial or self._named(0, ""))
         failure: Exception | str = ""
-        for count in [given] if given else range(1, _MOST_VARIABLES + 1):
-            for style in ["number"] * (self.inputs == 1) + ["array", "function"]:
+        counts = [given] if given else range(1, _MOST_VARIABLES + 1)
+        styles = ["number", "array", "function"] if self.inputs == 1 else ["array", "function"]
+        for count in counts:
+            for style in styles:
                 arguments = self._arguments(count)
                 try:
                     truth = self._one_by_one(style, *arguments)
@@ -128,7 +131,7 @@ class ODEFunction(_Function, ODE):
                 raise LfnoError("`f` is known only at the time `t`, so it cannot be delayed.")
             return value
 
-        given = [at if style == "function" else value] * self._forced
+        given = [at if style == "function" else value] if self._forced else []
         rates = self.function(t, state, *given)
         return rates if isinstance(rates, list | tuple) or np.ndim(rates) == state.ndim else [rates]
 
@@ -243,7 +246,9 @@ class PDEFunction(_Function, PDE):
 
     def _call(self, values: dict[str, Any]) -> np.ndarray:
         single = len(self.variables) == 1
-        given = {x: values[x][0] if single and x[0] in "ul" else values[x] for x in self._wanted}
+        given = {name: values[name] for name in self._wanted}
+        if single:
+            given |= {name: given[name][0] for name in given.keys() & _FOR_EACH_VARIABLE}
         rates = self.function(**given)
         rates = rates if isinstance(rates, list | tuple) or not single else [rates]
         if len(rates) != len(self.variables):
@@ -252,5 +257,8 @@ class PDEFunction(_Function, PDE):
 
     def _arguments(self) -> dict[str, Any]:
         rng, shape = np.random.default_rng(0), (len(self.variables), _PROBES)
-        values = {name: rng.uniform(0, 1, shape[name[0] not in "ul" :]) for name in _ARGUMENTS}
+        values = {
+            name: rng.uniform(0, 1, shape if name in _FOR_EACH_VARIABLE else _PROBES)
+            for name in _ARGUMENTS
+        }
         return values | {"t": 0.37, "u": values["u"] + np.array(self.initial or [0])[:, None]}

@@ -52,17 +52,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     with warnings.catch_warnings(record=True) as notes:
         surrogate = parabolic.construct(**options)
     seconds = time.monotonic() - started
-    config = presets.merged({"recipe": "tuned"}, ["fields"])
-    config["model"]["init_args"] = {"lr": 1e-4}
-    config["trainer"]["max_epochs"] = 2
-    config["seed_everything"] = 0
-    config["labels"] = chosen | {"operator": "constructed"}
-    config["operator"] = {
-        "class_path": "lfno.ConstructedPicard",
-        "init_args": surrogate.blueprint.options,
-    }
-    if experiment:
-        config["data"] = experiment.as_dict()["data"]
+    config = _config(surrogate, chosen, experiment)
     run = Run(folder) if folder else Run.named("-".join(config["labels"].values()))
     with run.created(config):
         checkpoint.save(surrogate, run.best)
@@ -77,6 +67,24 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         checkpoint.record_metrics(run.best, metrics := results.metrics())
     run.write_metrics(metrics | {"val/rel_l2": None, "train/seconds": seconds, "train/steps": 0})
     print(f"{'run folder':20}{run.folder}")
+
+
+def _config(
+    surrogate: Surrogate, chosen: dict[str, str], experiment: Experiment | None
+) -> dict[str, Any]:
+    """Return the run's config, which lets `lfno fit` train the operator on gently."""
+    config = presets.merged({"recipe": "tuned"}, ["fields"])
+    config["model"]["init_args"] = {"lr": 1e-4}
+    config["trainer"]["max_epochs"] = 2
+    config["seed_everything"] = 0
+    config["labels"] = chosen | {"operator": "constructed"}
+    config["operator"] = {
+        "class_path": "lfno.ConstructedPicard",
+        "init_args": surrogate.blueprint.options,
+    }
+    if experiment:
+        config["data"] = experiment.as_dict()["data"]
+    return config
 
 
 def _parser() -> Parser:

@@ -27,7 +27,7 @@ def keep_on_disk(compiled: Any) -> None:
     """Give a new kernel its cache. With no source or no writable folder, each process compiles."""
     function = compiled.py_func
     with suppress(OSError, RuntimeError, ValueError):  # The last is for a cell not yet filled.
-        stamp = _digest(source_stamp(function.__module__), numba.__version__)
+        stamp = _digest(source_stamp(function.__module__ or ""), numba.__version__)
         if function.__closure__:  # numba would link the kernels of one factory under one symbol.
             held = [cell.cell_contents for cell in function.__closure__]
             function.__qualname__ += f"_{_digest(held)}"

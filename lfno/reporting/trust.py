@@ -53,11 +53,9 @@ def _exists(package: str) -> bool:
 
 def _is_own(package: str, folder: Path) -> bool:
     """Whether a module is neither installed nor in the run folder. This does not import it."""
-    spec = (
-        find_spec(package)
-        if package.isidentifier() and package not in (*_OURS, *sys.stdlib_module_names)
-        else None
-    )
+    if not package.isidentifier() or package in (*_OURS, *sys.stdlib_module_names):
+        return False
+    spec = find_spec(package)
     if spec is None:
         return False
     foreign: list[Path | str] = [folder, *map(sysconfig.get_path, ("purelib", "platlib"))]

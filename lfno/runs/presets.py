@@ -76,9 +76,7 @@ def _is_shipped_data(config: dict[str, Any]) -> bool:
     if data["class_path"] != task["class_path"] or not theirs:
         return False
     if "path" not in theirs:
-        parts = [
-            theirs[name] for name in ("equation", "forcing", "test_forcing") if theirs.get(name)
-        ]
+        parts = filter(None, map(theirs.get, ("equation", "forcing", "test_forcing")))
         shipped = all(part["class_path"].startswith("datamodules.") for part in parts)
         return shipped and "function" not in theirs["equation"].get("init_args", {})
     path, pattern = Path(theirs["path"]), ours.get("pattern", "*")

@@ -129,7 +129,8 @@ def _check_training(experiment: Experiment, stored: dict[str, Any], path: Path) 
             f"{path} was trained by {before}, which cannot become {kind}. Choose its `--operator`."
         )
     states = (x for each in stored.get("optimizer_states", ()) for x in each["state"].values())
-    if not model.get("init_args", {}).get("precondition") and any("bases" in x for x in states):
+    was_preconditioned = any("bases" in state for state in states)
+    if was_preconditioned and not model.get("init_args", {}).get("precondition"):
         raise InputError(f"The optimiser in {path} is preconditioned, and cannot stop being so.")
     earlier_model = experiment.stored.read_config()["model"] if experiment.stored else {}
     earlier = earlier_model.get("init_args", {})

@@ -51,7 +51,9 @@ def test_the_readmes_commands_run(capsys):
         main(words + tiny_budget(words))
         assert "--output" not in words or Path(words[words.index("--output") + 1]).exists()
     fits = sum(words[0] == "fit" for words in every)
-    assert capsys.readouterr().out.count("run folder") >= fits > 0
+    printed = capsys.readouterr().out
+    assert printed.count("run folder") >= fits > 0
+    assert len(re.findall(r"^verdict +(good|rough|failed)$", printed, re.MULTILINE)) >= fits
 
 
 def test_own_functions_train_from_the_users_folder(capsys):
