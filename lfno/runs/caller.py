@@ -18,7 +18,8 @@ _LOGGERS = "lfno", "lightning.pytorch", "lightning.fabric"
 def state_restored() -> Iterator[None]:
     """Afterwards, restore the random generators and the global settings that a fit changes."""
     with ExitStack() as undo:
-        undo.enter_context(isolate_rng())
+        # Reading a GPU's generator would start CUDA, after which no rank can be forked.
+        undo.enter_context(isolate_rng(include_cuda=torch.cuda.is_initialized()))
         undo.enter_context(warnings.catch_warnings())
         for name in _VARIABLES:
             undo.callback(_set_variable, name, os.environ.get(name))

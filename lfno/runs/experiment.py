@@ -78,7 +78,7 @@ class Experiment(LightningCLI):
         parser.add_subclass_arguments(TrajectoryData, "data")
         parser.add_lightning_class_args(Trainer, "trainer")
         defaults = {
-            "accelerator": "auto" if torch.cuda.is_available() else "cpu",
+            "accelerator": "auto" if torch.cuda.device_count() else "cpu",
             "devices": 1,
             "num_sanity_val_steps": 0,
             "enable_model_summary": False,

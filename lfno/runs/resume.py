@@ -49,11 +49,8 @@ def resolve(request: Request) -> tuple[Request, Run | None]:
 
 def starting_point(experiment: Experiment) -> tuple[Blueprint | Surrogate, Path | None]:
     """Return what to train, having checked that it suits the data, and the fit's state if any."""
-    blueprint, data, path = (
-        experiment.blueprint(),
-        experiment.datamodule,
-        experiment.config.ckpt_path,
-    )
+    blueprint, data = experiment.blueprint(), experiment.datamodule
+    path = experiment.config.ckpt_path
     if path is None or (experiment.stored and path == experiment.stored.last and not path.exists()):
         _check_response(data)
         _check_fresh_start(experiment, blueprint)
