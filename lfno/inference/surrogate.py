@@ -90,9 +90,8 @@ class Surrogate(nn.Module):
         if batch.known:
             options["measured"] = batch.response[:, :, : batch.known]
         elif self.traits.has_state and self.spec.warm_up == 0:
-            options["start"] = (
-                "learned"  # A record that was fitted whole is run from its own start.
-            )
+            # A record that was fitted whole is scored from the start that was learned for it.
+            options["start"] = "learned"
         return self(
             **batch.tensors(INPUTS), steps=batch.response.shape[2], spacing=spacing, **options
         )
