@@ -178,9 +178,9 @@ def test_summaries_and_remarks_are_no_data(table):
 
 
 def test_a_cell_is_missing_only_if_it_is_empty_or_says_so(table):
-    rows = ["nan,nan,nan", "1,,2", "2,N/A,3", "3,4,", "4,5,"]
+    rows = ["nan,nan,nan", "1,,2", "2,N/A,3", "3,4,", "", ",,", "5,5,", ",,"]
     file = table(HEADER, *rows)
-    assert_array_equal(file["force"], [np.nan, np.nan, np.nan, 4, 5])
+    assert_array_equal(file["force"], [np.nan, np.nan, np.nan, 4, np.nan, 5])
     assert_array_equal(file["position"], [np.nan, 2, 3])
 
 

@@ -170,7 +170,7 @@ def test_lost_rows_keep_their_steps_and_invent_no_output(tmp_path):
         name: changed(x, gap, np.nan) for name, x in (("force", FORCE), ("position", POSITION))
     }
     absent = table(tmp_path / "a.csv", np.delete(STEPS, gap), time=0.01 * STEPS)
-    for path in (absent, table(tmp_path / "b.csv", note="-", **blank)):
+    for path in (absent, table(tmp_path / "b.csv", **blank)):
         recording, force, position = read(path, spacing=0.01)
         assert_allclose(force, FORCE, atol=5e-3)
         assert_allclose(position, blank["position"])

@@ -125,6 +125,9 @@ class Contents(Mapping[str, Any]):
             return [values.astype(f"{values.dtype.kind}8[ns]")]
         return [values.astype(np.int64) if values.dtype.kind in "biu" else values]
 
+    def forget_times(self, key: str) -> None:
+        """Free the memory of any times that had to be parsed."""
+
     def as_written(self, key: str) -> np.ndarray:
         """Return a time axis as the file spells it."""
         return self.times(key)[0]

@@ -38,6 +38,10 @@ class View(Contents):
             self.zoned.add(name)
         return readings
 
+    def forget_times(self, name: str) -> None:
+        source, key = self._origins[name]
+        source.forget_times(key)
+
     def as_written(self, name: str) -> np.ndarray:
         source, key = self._origins[name]
         return source.as_written(key)

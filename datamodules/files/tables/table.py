@@ -72,6 +72,9 @@ class Table(Contents):
             self._readings[key] = self._stamps(key) if self.is_stamped(key) else [self._exact(key)]
         return self._readings[key]
 
+    def forget_times(self, key: str) -> None:
+        self._readings.pop(key, None)
+
     def as_written(self, key: str) -> np.ndarray:
         if self.is_stamped(key):
             blocks = self._texts([self._numbers[key]])
@@ -105,12 +108,16 @@ class Table(Contents):
             batch = list(islice(later, _VOTING_ROWS))
 
     def _frames(self, as_text: list[int]) -> Iterator[pd.DataFrame]:
-        """Yield the rows that are not blank, indexed from the first row of data."""
+        """Yield rows by their place in the data. A row of empty cells is a lost sample."""
+        marks = re.escape(f'"{self._separator}'.strip(" "))
+        lost = re.compile(rf"^ *[{marks}][ {marks}]*$", re.MULTILINE)
         start = 0
         for block in self._text.blocks(self._start, self._stop):
             if "#" in block or "%" in block:
                 block = _COMMENT_LINE.sub("", block)
             frame = self._parse(block, as_text, start)
+            if not frame.notna().any(axis=1).all():
+                frame = self._parse(lost.sub("nan", block), as_text, start)
             frame.index += start
             start += len(frame)
             filled = frame.notna().any(axis=1)
