@@ -141,13 +141,13 @@ class Statistics:
     high: list[float]
 
     @classmethod
-    def of(cls, blocks: Sequence[Tensor], *, about_mean: bool = False) -> "Statistics":
+    def of(cls, blocks: Sequence[list[list[float]]], *, about_mean: bool = False) -> "Statistics":
         """Join the `_moments` of some blocks.
 
         The deviation is the RMS distance from the centre, or from the mean. A constant channel's
         is its size, or 1.
         """
-        counts, means, variances, lows, highs = torch.stack(list(blocks), dim=1)
+        counts, means, variances, lows, highs = torch.tensor(blocks, dtype=torch.float64).unbind(1)
         weights, low, high = counts / counts.sum(0), lows.amin(0), highs.amax(0)
         mean = (weights * means).sum(0)
         centre = torch.where((low <= 0) & (high >= 0), 0, mean)
@@ -200,10 +200,11 @@ class DataSpec:
             bandwidth(x, spacing[0]) for x in first.tensors(("forcing", "response")).values()
         )
         moments = defaultdict(list)
-        for block in train.blocks(2**22):
+        for block in train.blocks():
             for role, values in block.tensors(ROLES).items():
                 counted = block.counted if role == "response" else ~values.isnan()
-                moments[role].append(_moments(values, counted))
+                # A list: small tensors that outlive each block would fragment the heap.
+                moments[role].append(_moments(values, counted).tolist())
         statistics = {
             role: Statistics.of(blocks, about_mean=role == "response" and score == "nrmse")
             for role, blocks in moments.items()
@@ -216,7 +217,7 @@ class DataSpec:
         shape = tuple(first.response.shape[2:])
         axes = {role: values.ndim - 2 for role, values in first.tensors(INPUTS).items()}
         has_history = first.initial is not None and axes["initial"] == len(shape)
-        forcings = (block.tensors()["forcing"] for block in train.blocks(2**20))
+        forcings = (block.tensors()["forcing"] for block in train.blocks())
         varies_in_time = "forcing" in axes and shape[0] > 1
         return cls(
             shape,

@@ -29,17 +29,20 @@ class Excitation:
     @classmethod
     def of(cls, blocks: Iterable[Tensor], step: float) -> "Excitation":
         """Measure the forcing, which comes in blocks of samples."""
+        # Lists of floats: small tensors that outlive each block would fragment the heap.
         powers, tops, tone = [], [], torch.tensor([True])
+        first = None
         for block in blocks:
+            first = block[:1] if first is None else first
             spectrum = _spectrum(block)
             cumulative = spectrum.cumsum(-1)
-            powers.append(cumulative[..., -1])
+            powers += cumulative[..., -1].tolist()
             bins = (cumulative < _NEARLY_ALL * cumulative[..., -1:]).sum(-1) + 1
-            tops.append(bins * math.pi / (block.shape[2] * step))
-            if tone.any():
-                tone = tone & _is_single_tone(block)
-        power = torch.cat(powers)
-        top = torch.where(power >= _QUIET * power.mean(0), torch.cat(tops), 0).amax(0)
+            tops += (bins * math.pi / (block.shape[2] * step)).tolist()
+            if tone.any():  # The first sample ties every block to the same frequency.
+                tone = tone & _is_single_tone(torch.cat([first, block]))
+        power = torch.tensor(powers, dtype=torch.float64)
+        top = torch.where(power >= _QUIET * power.mean(0), torch.tensor(tops), 0).amax(0)
         band = (_HEADROOM * top).clamp(max=math.pi / step)
         return cls(band.tolist(), tone.tolist())
 

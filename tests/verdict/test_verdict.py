@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lfno.data import DataSpec, Trajectories
+from lfno.excitation import Excitation
 from lfno.verdict import Circumstances, judge
 
 STEPS = 4000
@@ -138,6 +139,12 @@ def test_poor_inputs_are_reported():
     assert verdict(0 * sine, clean, clean).grade == "failed"
     for rich in (np.sign(sine), np.sin(1e-4 * np.arange(STEPS) ** 2), noise(1, 0.003)):
         assert verdict(rich, clean, clean).findings == []
+
+
+def test_sines_of_two_frequencies_are_no_single_tone():
+    slow, fast = (torch.sin(rate * torch.arange(500.0))[None, None] for rate in (0.1, 0.37))
+    assert Excitation.of([slow, 2 * slow], 1.0).single_tone == [True]
+    assert Excitation.of([slow, fast], 1.0).single_tone == [False]
 
 
 @pytest.mark.parametrize("step", [100, 3500])
