@@ -35,8 +35,14 @@ class Clock:
     @property
     def usual_step(self) -> float:
         """About the step, in the `unit`."""
-        head = self.times[:10_000]
+        head = self.times[: time_axis.HEAD]
         return self.scale * float(head[0] if len(head) == 1 else time_axis.usual_step(head))
+
+    def keep_only_its_ends(self, rows: int) -> None:
+        """Let go of the times, which take as much memory as a signal, once their grid is known."""
+        if len(self.times) > 1:
+            used = self.times[: rows or None]
+            self.times = np.array([np.nanmin(used), np.nanmax(used)])
 
 
 def readings_of(file: ArrayFile, key: str) -> list[np.ndarray]:
@@ -53,8 +59,10 @@ def as_floats(times: np.ndarray) -> tuple[np.ndarray, float]:
     """Return times as floats, stamps in seconds, and what was subtracted from them."""
     if times.dtype.kind in "Mm":
         first = times[np.isnat(times).argmin()]
-        second = np.timedelta64(1, "s")
-        return (times - first) / second, (first - np.zeros((), times.dtype)) / second
+        second, seconds = np.timedelta64(1, "s"), np.empty(len(times))
+        for rows in time_axis.blocks(len(times)):
+            seconds[rows] = (times[rows] - first) / second
+        return seconds, (first - np.zeros((), times.dtype)) / second
     if times.dtype.kind in "iu" and len(times) > 1 and abs(int(times[0])) > 2**40:
         return np.subtract(times, times[0], dtype=np.int64).astype(float), float(times[0])
     return times.astype(float, copy=False), 0.0
@@ -128,30 +136,34 @@ def _in_utc(file: ArrayFile, key: str, stamps: np.ndarray, zone: str | None) -> 
         except (KeyError, ValueError) as error:
             raise InputError(f"`{key}` in {file.path} is no time in {zone}: {error}") from error
         return local.tz_convert(None).to_numpy()
-    usual = time_axis.usual_step(as_floats(stamps[:10_000])[0])
-    if not usual <= _HOUR:
-        return stamps
-    steps, hour, step = np.diff(stamps), np.timedelta64(1, "h"), pd.Timedelta(seconds=usual)
-    slack = min(step / 2, pd.Timedelta(minutes=1))
-    for sign in (1, -1):
-        low, high = (np.timedelta64(sign * hour + step + x) for x in (-slack, slack))
-        for row in np.flatnonzero((steps >= low) & (steps <= high)):
-            before, after = (pd.Timestamp(stamps[row + k]) for k in (0, 1))
+    if (row := _clock_change(stamps)) is not None:
+        before, after = map(pd.Timestamp, stamps[row - 1 : row + 1])
+        raise InputError(
+            f"`{key}` in {file.path} goes from {before} to {after} at {file.place(row)}, as local "
+            "time does at a clock change. Give its zone, as in `--data.time_zone Europe/Berlin`, "
+            "or `UTC` if no clock changed."
+        )
+    return stamps
+
+
+def _clock_change(stamps: np.ndarray) -> int | None:
+    """Return the first row that is an hour early or late, on a night in spring or autumn."""
+    step = time_axis.usual_step(as_floats(stamps[: time_axis.HEAD])[0])
+    for rows in time_axis.blocks(len(stamps)) if step <= _HOUR else ():
+        jumps = np.abs(np.diff(stamps[rows]) / np.timedelta64(1, "s") - step)
+        for row in rows.start + np.flatnonzero(np.abs(jumps - _HOUR) <= min(step / 2, 60)):
+            before, after = stamps[row : row + 2].astype("datetime64[s]").tolist()
             at_night = min(before.hour, after.hour) <= _LAST_CLOCK_CHANGE_HOUR
             if at_night and after.month in _CLOCK_CHANGE_MONTHS:
-                raise InputError(
-                    f"`{key}` in {file.path} goes from {before} to {after} at "
-                    f"{file.place(row + 1)}, as local time does at a clock change. Give its zone, "
-                    "as in `--data.time_zone Europe/Berlin`, or `UTC` if no clock changed."
-                )
-    return stamps
+                return int(row) + 1
+    return None
 
 
 def _unit_of_dates(clock: Clock) -> str | None:
     """Recognise plain numbers that are dates: Unix times, or a spreadsheet's serial days."""
     if len(clock.times) == 1:
         return None
-    first = clock.origin + np.nanmin(clock.times[:10_000])
+    first = clock.origin + np.nanmin(clock.times[: time_axis.HEAD])
     for unit, per_second in (("s", 1), ("ms", 1e3), ("us", 1e6), ("ns", 1e9)):
         if _UNIX_TIMES[0] < first / per_second < _UNIX_TIMES[1]:
             clock.notes.append(f"`{clock.name}` is read as Unix time, in {unit}.")

@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from datamodules.records import time_axis
 from datamodules.records.recording import Recording
 from lfno.data import Units
 from lfno.errors import InputError
@@ -92,16 +91,14 @@ def _span(recording: Recording) -> tuple[float, float] | None:
     """Return the first and last time of a recording that has times."""
     if (clock := recording.clock) is None or len(clock.times) < 2:
         return None
-    times = clock.times[: recording.rows]
-    first, last = (clock.scale * (clock.origin + end(times)) for end in (np.nanmin, np.nanmax))
+    first, last = clock.scale * (clock.origin + clock.times)
     return first, last
 
 
 def _steps_between(before: Recording, after: Recording) -> int:
     ending, starting = _span(before), _span(after)
-    assert ending and starting and before.clock
-    step = before.clock.scale * time_axis.usual_step(before.clock.times[:10_000])
-    return round((starting[0] - ending[1]) / step)
+    assert ending and starting
+    return round((starting[0] - ending[1]) / before.grid.step)
 
 
 def _form(recording: Recording) -> dict[str, tuple[int, ...]]:

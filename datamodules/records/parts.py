@@ -13,6 +13,7 @@ from lfno.data import MAX_VALUES, Samples, Trajectories
 from lfno.errors import InputError
 
 IN_MEMORY = 2**26  # Values in a split, up to which it is read once and kept.
+_WINDOWS_IN_MEMORY = 2**24  # Fewer for windows, which repeat their record's values.
 _UNCUT_VALUES = 2**24  # In `Splits.records`.
 _SHORTEST_PIECE = 16  # Steps between two pauses that are worth keeping.
 Part = list[Segment]
@@ -72,7 +73,9 @@ def as_samples(segments: Part, known: int = 0, history: int = 0) -> Samples:
             f"A sample has {data.values_per_sample:,} values, and the limit is {MAX_VALUES:,}. Cut "
             "it with `--data.window`."
         )
-    return data if len(data) * data.values_per_sample > IN_MEMORY else data[:]
+    cut = len(by_record(counting)) < len(counting)
+    limit = min(IN_MEMORY, _WINDOWS_IN_MEMORY) if cut else IN_MEMORY
+    return data if len(data) * data.values_per_sample > limit else data[:]
 
 
 def uncut(records: Part) -> list[Trajectories]:

@@ -10,6 +10,8 @@ import numpy as np
 from lfno.errors import InputError
 
 SHORT_GAP = 10  # Steps of an input that are interpolated, at most. A longer gap splits the record.
+HEAD = 10_000  # Rows that are enough to judge a column by.
+_BLOCK = 2**18
 _ROUNDING = 0.01  # Of a step: times this near to the grid are on it.
 _COARSEST_ROUNDING = 0.7  # Of a step. With more, a lost row would pass for rounding.
 _DRIFT = 0.25  # Of a step: how far a clock with even steps may wander from the grid.
@@ -56,6 +58,11 @@ def agree(one: float, other: float) -> bool:
     return math.isclose(one, other, rel_tol=_ROUNDING)
 
 
+def blocks(length: int) -> list[slice]:
+    """Cover two or more rows in blocks that share their ends, to keep temporary arrays small."""
+    return [slice(start, start + _BLOCK + 1) for start in range(0, max(length - 1, 1), _BLOCK)]
+
+
 def usual_step(times: np.ndarray) -> float:
     """Return the mean step outside gaps, which rounding and repeated times do not bias."""
     steps = np.diff(times[np.isfinite(times)])
@@ -73,10 +80,10 @@ def is_even(points: np.ndarray) -> bool:
         return False
     step = mean_step(points)
     rounding = _rounding(points, step)
-    steps = np.diff(points)
-    if max(steps.max() - step, step - steps.min()) > max(_ROUNDING * step, rounding):
+    allowed = max(_ROUNDING * step, rounding)
+    if any(np.abs(np.diff(points[x]) - step).max() > allowed for x in blocks(len(points))):
         return False
-    rows = np.arange(0, len(points), len(points) // 10_000 + 1)
+    rows = np.arange(0, len(points), len(points) // HEAD + 1)
     drift = np.abs(points[rows] - points[0] - step * rows).max()
     return bool(drift <= max(_DRIFT * step, rounding))
 

@@ -12,6 +12,8 @@ from datamodules.records.reading import Reading
 from datamodules.records.time_names import LETTER, RATE, STEP, TIME, time_unit, without_unit, words
 from lfno.errors import InputError
 
+_DATES = "date", "datum"  # Beside a time of day, these are only its first half.
+
 
 def find_clock(
     file: ArrayFile, reading: Reading, taken: Collection[str], lengths: Collection[int]
@@ -58,7 +60,7 @@ def _fits(shape: tuple[int, ...], lengths: Collection[int]) -> bool:
 def _plausible(file: ArrayFile, keys: list[str], *, by_name_only: bool) -> list[str]:
     """Return the arrays that are most like a time: by their names, and else by their values."""
     named = [key for key in keys if TIME.search(words(key)) or file.is_stamped(key)]
-    dates = [key for key in named if words(key) in ("date", "datum")]
+    dates = [key for key in named if words(key) in _DATES]
     lettered = [key for key in keys if LETTER.fullmatch(without_unit(key))]
     for group in ([key for key in named if key not in dates], lettered, dates):
         if found := [key for key in group if _runs_like_time(file, key)]:
@@ -69,10 +71,11 @@ def _plausible(file: ArrayFile, keys: list[str], *, by_name_only: bool) -> list[
 def _head(file: ArrayFile, key: str) -> np.ndarray:
     """Return the start of an array as floats, or nothing if it holds neither numbers nor times."""
     try:
-        return as_floats(readings_of(file, key)[0][:10_000])[0]
+        return as_floats(readings_of(file, key)[0][: time_axis.HEAD])[0]
     except InputError:
-        if words(key) in ("time", "timestamp", "t"):
-            raise
+        plainly_time = TIME.fullmatch(without_unit(key)) and words(key) not in _DATES
+        if plainly_time and (file.is_stamped(key) or all(file.arrays[key].shape)):
+            raise  # Its own fault says more than that no time was found.
         return np.zeros(0)
 
 

@@ -38,9 +38,11 @@ def settle(file: ArrayFile, reading: Reading, clock: Clock | None, length: int) 
             number and number / clock.scale,
             resample=reading.resample,
         )
+    clock.keep_only_its_ends(length)
     own = float(f"{grid.step * clock.scale:.12g}")
     if clock.scale == DAY:
-        own = float(f"{own:.4g}")  # Days have too few digits to give a step in seconds exactly.
+        clock.keep_only_its_ends(length)
+    own = float(f"{own:.4g}")  # Days have too few digits to give a step in seconds exactly.
     grid = replace(grid, step=own, notes=[*clock.notes, *grid.notes])
     if number is None or reading.resample:
         return Timing(grid, number or own, clock.unit)

@@ -22,7 +22,7 @@ def memory(segment: Segment) -> int:
         segment.stop, segment.start + min(_EXAMINED, 2**24 // segment.recording.values_per_step)
     )
     data = Segments([segment._replace(stop=stop, lead=0)])[:1].bridged()
-    if data.forcing is None:
+    if data.forcing is None or data.response.shape[2] < 2:
         return 0
     inputs, outputs = (_liveliest(x[0].double().numpy()) for x in (data.forcing, data.response))
     length = outputs.shape[1]
