@@ -110,6 +110,7 @@ def test_a_fit_of_a_users_file_sends_options_and_scores_alone(
 )
 def test_only_a_shipped_tasks_own_data_is_pictured(monkeypatch, task, options, shipped):
     monkeypatch.setattr(FileData, "tags", set())  # So that no file is needed.
+    monkeypatch.setattr(FileData, "score", "nrmse")
     experiment = Experiment(Request({"task": task}).with_options(options))
     assert presets.may_be_pictured(experiment.as_dict()) == shipped
 
