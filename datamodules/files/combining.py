@@ -42,9 +42,12 @@ def records_in(file: ArrayFile, names: Sequence[str]) -> list[ArrayFile]:
         return [file]
     own_names = [group.rpartition("/")[2].casefold() for group in groups]
     numbered = all(re.search(r"\d", name) for name in own_names)
-    if set(own_names) <= _ANY_SPLIT or isinstance(file.arrays, Signals):
+    if any(len(keys) == 1 for keys in found) and not all(map(str.isdecimal, own_names)):
+        return [file]  # With one input for all, `sensor1` and `sensor2` may be channels.
+    if isinstance(file.arrays, Signals):
         return _timed_groups(file, groups, names) if numbered else [file]
-    if not numbered and len({file.arrays[key].shape for key in repeated[0]}) == 1:
+    are_splits = set(own_names) <= _ANY_SPLIT  # `finding.names_by_split` sees to those.
+    if not numbered and (are_splits or len({file.arrays[x].shape for x in repeated[0]}) == 1):
         return [file]
     return [
         ArrayFile(f"{file.path}/{group}", View(origins), source=file.source)

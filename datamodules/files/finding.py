@@ -13,8 +13,7 @@ from lfno.errors import InputError
 
 NamesByRole = dict[str, list[str]]
 MAX_FILES = 100_000
-_PROSE = "readme", "license", "licence", "changelog", "citation"
-_HIDDEN = ".", "~$"  # The second is Excel's lock on an open workbook.
+_NO_DATA = ".", "~$", "readme"  # How names start. The second is Excel's lock on an open workbook.
 
 
 def paths_in(path: Path, pattern: str | None = None) -> list[Path]:
@@ -76,7 +75,7 @@ def split_of(file: ArrayFile) -> int:
 
 def _may_be_data(path: Path) -> bool:
     name = path.name.casefold()
-    return suffix_of(path) in FORMATS and not name.startswith(_HIDDEN + _PROSE) and path.is_file()
+    return suffix_of(path) in FORMATS and not name.startswith(_NO_DATA) and path.is_file()
 
 
 def _open_all(paths: list[Path], options: TableOptions | None) -> tuple[list[ArrayFile], list[str]]:

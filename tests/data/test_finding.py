@@ -86,3 +86,20 @@ def test_groups_that_may_be_versions_of_one_record_are_questioned(tmp_path):
     assert len(groups(train=8, test=4)) == 1
     with pytest.raises(InputError, match="any of: filtered/u, raw/u"):
         firsts(groups(raw=8, filtered=8))
+    write_arrays(tmp_path / "b.h5", {"u": RAMP, "sensor1/y": RAMP, "sensor2/y": RAMP})
+    with pytest.raises(InputError, match="any of: sensor1/y, sensor2/y"):
+        firsts(open_files(tmp_path / "b.h5", None, NAMES))
+
+
+def test_each_numbered_group_of_waveforms_keeps_its_own_rate(tmp_path):
+    nptdms = pytest.importorskip("nptdms")
+    channels = [
+        nptdms.ChannelObject(f"Run {k}", name, RAMP + k, {"wf_increment": k / 4})
+        for k in (1, 2)
+        for name in NAMES
+    ]
+    with nptdms.TdmsWriter(tmp_path / "a.tdms") as file:
+        file.write_segment(channels)
+    files = open_files(tmp_path / "a.tdms", None, NAMES)
+    assert firsts(files) == [[1, 1], [2, 2]]
+    assert [file["time"][1] for file in files] == [0.25, 0.5]

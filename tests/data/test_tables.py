@@ -51,6 +51,8 @@ CLOCKS = {
     "%d %b %Y %H:%M": "30min",
     "%a %b %d %H:%M:%S %Y": "30min",
     "%B %d, %Y": "1D",
+    "%Y%m%d %H:%M:%S": "20s",
+    "%H:%M:%S %d.%m.%Y": "20s",
     "%H:%M:%S,%f": "1500ms",
     "%M:%S.%f": "2500ms",
 }
@@ -149,6 +151,11 @@ def test_a_name_may_hold_a_comma(tmp_path):
     rows = [row.replace(",", "\t") for row in ROWS]
     (tmp_path / "a.txt").write_text("\n".join(["time\tV(n1,n2)\tV(out)", *rows]))
     assert_array_equal(ArrayFile(tmp_path / "a.txt")["V(n1,n2)"], FORCE)
+
+
+def test_a_first_column_may_start_with_a_comments_mark(table):
+    assert table("%strain,force", "0.5,5", "1.5,7")["%strain"].tolist() == [0.5, 1.5]
+    assert table("sample,force", "#1,5", "#2,7")["force"].tolist() == [5, 7]
 
 
 def test_a_name_finds_its_column_in_another_unit_and_no_other_column(table):
@@ -259,6 +266,7 @@ def test_the_options_settle_what_cannot_be_found(tmp_path):
         ("time", ["12:59.9", "13:00.0", "13:00.1"], 0.1),
         ("time", ["23:30:00", "24:30:00", "25:30:00"], 3600),
         ("time", ["23:59", "00:00", "00:01"], 60),
+        ("time", ["Jul 2026", "Aug 2026", "Sep 2026"], 31 * 86400),
         ("time", ["59:59", "00:00", "00:01"], 1),
         ("time (mm:ss)", ["00:01", "00:02", "00:03"], 1),
         ("time", ["-0:00:01", "0:00:00", "0:00:01"], 1),

@@ -3,8 +3,6 @@
 import pickle
 from pathlib import Path
 
-import numpy as np
-
 from datamodules.files.formats import how_to_install, labview
 from datamodules.files.formats.contents import Contents, TableOptions
 from datamodules.files.tables.table import Table
@@ -28,5 +26,6 @@ def read_text(path: Path, options: TableOptions) -> Contents:
     if all(name in table for name in ("X", "Start", "Increment")) and "time" not in table:
         start, step = table["Start"], table["Increment"]
         if len(start) == len(step) == 1:
-            table.arrays["time"], table.units["time"] = start + step * np.asarray(table["X"]), "s"
+            table.arrays["time"] = start + step * table["X"]
+            table.units |= dict.fromkeys(["time", "Start", "Increment"], "s")
     return table

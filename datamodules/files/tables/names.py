@@ -56,6 +56,7 @@ def name_columns(outline: Outline) -> dict[int, Column]:
                 setting,
             )
         )
+    columns[0].aliases.extend(row.comment_mark + row.at(0) for row in naming)  # As in `%strain`.
     keys = distinct([column.key for column in columns], "column")
     last = max(named, outline.columns[-1])  # A separator that ends each row makes no column.
     return {k: column._replace(key=keys[k]) for k, column in enumerate(columns) if k <= last}

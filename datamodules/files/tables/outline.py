@@ -30,7 +30,7 @@ class Outline:
 
     def __init__(self, name: str, head: list[Row], separator: str, header_row: int | None) -> None:
         self.name, self.head, self.separator, self.header_row = name, head, separator, header_row
-        rows = [row for row in head if row.line >= (header_row or 0) and not row.is_comment]
+        rows = [row for row in head if row.line >= (header_row or 0) and not row.comment_mark]
         bulk = self._bulk(rows)
         counts = Counter(k for row in bulk for k in _columns_with_values(row))
         most = max(counts.values())
@@ -59,7 +59,7 @@ class Outline:
 
         def is_full(row: Row) -> bool:
             has_values = len(self._values(row)) >= max(1, self._usual - 1)
-            return has_values and row.line > below and not row.is_comment
+            return has_values and row.line > below and not row.comment_mark
 
         return _last_run(self.above, is_full) + list(filter(is_full, footer))
 
@@ -86,7 +86,7 @@ class Outline:
         return [k for k in filled if not cells.is_value(row.at(k))]
 
     def _is_data(self, row: Row) -> bool:
-        if row.is_comment or self.is_summary(row):
+        if row.comment_mark or self.is_summary(row):
             return False
         first = self.columns[0]
         if first in self._words(row) and _LABEL.fullmatch(row.at(first)):
@@ -170,7 +170,7 @@ class Outline:
 
     def _without_mark(self, row: Row) -> Row:
         """Drop the cell that held a comment's mark, unless `#` is a column's name."""
-        if row.is_comment and not row.cells[0] and sum(map(bool, row.cells)) >= self.width:
+        if row.comment_mark and not row.cells[0] and sum(map(bool, row.cells)) >= self.width:
             return row._replace(cells=row.cells[1:])
         return row
 

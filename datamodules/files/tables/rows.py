@@ -11,7 +11,7 @@ from datamodules.files.tables import cells
 _SEPARATORS = "\t", ";", "|", ",", " "  # The first wins a tie.
 _LINES_SCORED = 50
 _WRAPPED_LINES = 20  # The most that a name in quotes may span.
-_COMMENT = re.compile(r"\s*(#+(?!N/A|[A-Z/0]+[!?])|%+|//)")
+_COMMENT = re.compile(r"\s*(#+(?![#\d]|N/A|[A-Z/0]+[!?])|%+|//) ?")  # Not #1, or #DIV/0!.
 # Between spaces, a cell keeps its quotes and brackets together, and a name keeps its unit.
 _WORD = re.compile(r'"[^"]*"|(?:\[[^\]\[]*\]|\([^()]*\)|\S|(?<![\s\])]) (?=[\[(][^\d]))+')
 
@@ -22,7 +22,8 @@ class Row(NamedTuple):
     line: int
     """From 0."""
     cells: list[str]
-    is_comment: bool = False
+    comment_mark: str = ""
+    """What stood before the first cell, if the row is a comment."""
 
     def at(self, column: int) -> str:
         """Return a cell, or nothing if the row is shorter."""
@@ -43,7 +44,7 @@ def split(lines: list[str], separator: str, first_line: int = 0) -> Iterator[Row
             found, spanned = _record([line, *lines[index + 1 : index + _WRAPPED_LINES]], separator)
         row = [" ".join(cells.plain(cell).split()) for cell in found]
         if any(row):
-            yield Row(first_line + index, row, bool(comment))
+            yield Row(first_line + index, row, comment[0] if comment else "")
         index += spanned
 
 

@@ -20,6 +20,8 @@ _DATE_FORMS = [
     r"[A-Za-z]{3,9}\.? +\d{1,2}(?:,? \d{4}|(?= .* \d{4}$))",  # Mar 14, 2026; Mar 14 10:00:00 2026
     r"\d{4}[- ][A-Za-z]{3,9}[- ]\d\d?",  # 2026-Mar-14
     r"\d{4}-(?:0\d|1[012])",  # 2026-03
+    r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[- ]\d{4}",  # Mar 2026
+    r"\d{8}(?=[ T_]\d)",  # 20260314, before a clock time
 ]
 _WEEKDAY = r"(?i:mon|tue|wed|thu|fri|sat|sun)[A-Za-z]*,? "
 _DATE = f"(?:{_WEEKDAY})?(?:{'|'.join(_DATE_FORMS)})"
@@ -30,7 +32,7 @@ _CLOCK = (
 )
 _STAMP = re.compile(
     rf"(?=.)(?:(?P<date>{_DATE})|(?P<days>\d{{1,4}}) days?,? )?"
-    rf"(?:(?(date)[ T_,]+){_CLOCK}(?P<year> \d{{4}})?)?"
+    rf"(?:(?(date)[ T_,]+){_CLOCK}(?P<later> \d{{4}}| {_DATE})?)?"
 )
 _ISO = r"\d{4}-\d\d-\d\d"
 _LONGEST = 64  # Characters in a stamp.
@@ -42,6 +44,8 @@ _DATE_ORDERS = [
     "%d %m %y",
     "%y %m %d",
     "%Y %m",
+    "%b %Y",
+    "%Y%m%d",
     "%d %b %Y",
     "%d %b %y",
     "%b %d %Y",
@@ -74,7 +78,7 @@ def is_stamp(cell: str) -> bool:
 def parts_of(cell: str) -> tuple[bool, bool]:
     """Whether a cell has a date, and whether it has a clock time."""
     match = _match(cell)
-    return (bool(match["date"]), bool(match["first"])) if match else (False, False)
+    return (bool(_date(match)), bool(match["first"])) if match else (False, False)
 
 
 def read_column(
@@ -134,8 +138,8 @@ def _parse(blocks: Blocks, length: int) -> _Parsed:
     codes, clocks = np.full(length, -1, np.int32), np.full(length, _NOT_A_TIME)
     zoned, two_fields, undated = False, True, False
     for index, match in _matches(blocks):
-        if match["date"]:
-            codes[index] = dates.setdefault(match["date"] + (match["year"] or ""), len(dates))
+        if date := _date(match):
+            codes[index] = dates.setdefault(date, len(dates))
         else:
             undated = True
         if dates and undated:
@@ -144,6 +148,11 @@ def _parse(blocks: Blocks, length: int) -> _Parsed:
         zoned |= _has_zone(match)
         two_fields &= not (match["third"] or match["fraction"] or match["half"] or match["days"])
     return _Parsed(list(dates), codes, clocks, zoned, two_fields)
+
+
+def _date(match: re.Match[str]) -> str:
+    """Return the date, of which the year or all may follow the clock time."""
+    return f"{match['date'] or ''}{match['later'] or ''}".strip()
 
 
 def _has_zone(match: re.Match[str]) -> bool:

@@ -18,6 +18,7 @@ from lfno.errors import InputError
 
 HEAD_LINES = 2000  # The dialect and the header are found in these.
 _BLOCK = 2**20  # Characters that are parsed at a time, and the most that a line may have.
+_FEWEST_LINES = 500  # In a block, or a wide table would cost the square of its columns.
 _SAMPLE = 2**16  # Bytes from which the encoding is found.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _QUOTED_LINES = 100  # The most that one cell in quotes may span.
@@ -61,8 +62,9 @@ class Text:
         size = 0
         with self._open() as file:
             while block := file.read(_BLOCK):
-                block += (rest := file.readline(_BLOCK))
-                if len(rest) == _BLOCK:
+                rest = [file.readline(_BLOCK) for _ in range(_FEWEST_LINES)]
+                block += "".join(rest)
+                if max(map(len, rest)) == _BLOCK:
                     raise InputError(f"{self.name} has a line of over {_BLOCK:,} characters.")
                 quotes = block.count('"')
                 for _ in range(_QUOTED_LINES):
