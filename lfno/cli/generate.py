@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from datamodules import SimulatedData
-from datamodules.files.readers import TABLES
-from datamodules.files.writers import check_output, write_arrays
+from datamodules.files.writers import check_output, is_table, write_arrays
 from lfno.cli.words import take_option
 from lfno.errors import InputError
 from lfno.runs.experiment import Experiment
@@ -24,7 +23,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         raise InputError("Only a simulated task can be generated.")
     path = Path(output or f"{chosen.get('task', 'data')}.npz")
     check_output(path)
-    if path.suffix.lower() in (*TABLES, ".npy"):
+    if is_table(path) or path.suffix.lower() == ".npy":
         raise InputError("A data set is several arrays: write an .npz, .mat, HDF5 or .pt file.")
     arrays = data.simulate()
     about = {"format": np.array(FORMAT), "relative": np.array(data.score == "rel_l2")}

@@ -16,7 +16,9 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
 
 from datamodules import ArrayData, TrajectoryData
+from lfno.data import DataSpec
 from lfno.errors import InputError
+from lfno.inference import checkpoint
 from lfno.inference.blueprint import FACTS, Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.reporting.run import Run, flatten
@@ -98,8 +100,11 @@ class Experiment(LightningCLI):
             config = presets.merged(chosen)
             data = presets.task_data(chosen)
         if any(name.rpartition(".")[2] == "help" for name in given):
-            self._parse(config, options)  # Which prints it, and exits.
+            self._parse(config, [x for x in options if x.name != "print_config"])  # It exits.
         self._load_data(data, [option for option in options if _group(option) == "data"])
+        if (resumed := Path(str(given.get("ckpt_path")))).is_file():  # It sets the files' units.
+            spec = checkpoint.read(resumed)["lfno"]["spec"]
+            self.datamodule.model_spec = DataSpec.from_dict(spec)
         if not self.stored:
             config = presets.merged(chosen, self.datamodule.tags)
             self._follow_recipe(config["data"].get("init_args", {}), data, given)
@@ -145,7 +150,7 @@ class Experiment(LightningCLI):
 
     def blueprint(self) -> Blueprint:
         """Return the configured operator."""
-        operator = self.as_dict()["operator"]
+        operator = self._plain()["operator"]
         return Blueprint(
             cast(type[nn.Module], locate(operator["class_path"])), **operator.get("init_args", {})
         )
@@ -169,9 +174,12 @@ class Experiment(LightningCLI):
     def _build(self, key: str, **options: Any) -> Any:
         return instantiate(self.parser, Namespace({key: self.config[key]}), **options)[key]
 
+    def _plain(self) -> dict[str, Any]:
+        return json.loads(self.parser.dump(self.config, format="json", skip_unset=False))
+
     def as_dict(self) -> dict[str, Any]:
         """Return the config as plain values, with the data's paths and score made definite."""
-        config = json.loads(self.parser.dump(self.config, format="json", skip_unset=False))
+        config = self._plain()
         options = config["data"].get("init_args", {})
         for name in ("path", "validation_path", "test_path"):
             if options.get(name):

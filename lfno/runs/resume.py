@@ -51,8 +51,9 @@ def starting_point(experiment: Experiment) -> tuple[Blueprint | Surrogate, Path 
     """Return what to train, having checked that it suits the data, and the fit's state if any."""
     blueprint, data = experiment.blueprint(), experiment.datamodule
     path = experiment.config.ckpt_path
+    if (response := data.spec.statistics["response"]).low == response.high:
+        raise InputError("The training response never changes, so there is nothing to learn.")
     if path is None or (experiment.stored and path == experiment.stored.last and not path.exists()):
-        _check_response(data)
         _check_fresh_start(experiment, blueprint)
         return blueprint, None
     if path.is_dir():
@@ -61,8 +62,6 @@ def starting_point(experiment: Experiment) -> tuple[Blueprint | Surrogate, Path 
     if (name := stored["lfno"]["operator"].rpartition(".")[2]) != blueprint.kind.__name__:
         raise InputError(f"{path} holds {name}, which cannot become {blueprint.kind.__name__}.")
     surrogate = checkpoint.restore(stored, blueprint.kind)
-    data.model_spec = surrogate.spec
-    _check_response(data)
     check_outputs(surrogate, data)
     for name, value in blueprint.options.items():
         is_asked = value is not None or experiment.request.gives(f"operator.{name}")
@@ -86,11 +85,6 @@ def check_outputs(surrogate: Surrogate, data: TrajectoryData, *, by_name: bool =
 def _untrained(blueprint: Blueprint, spec: DataSpec) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         return blueprint.build(spec)
-
-
-def _check_response(data: TrajectoryData) -> None:
-    if (response := data.spec.statistics["response"]).low == response.high:
-        raise InputError("The training response never changes, so there is nothing to learn.")
 
 
 def _check_fresh_start(experiment: Experiment, blueprint: Blueprint) -> None:

@@ -88,6 +88,22 @@ def test_a_file_is_read_once_and_one_trainer_is_built(lfno_cli, monkeypatch):
     assert sorted(calls) == ["Trainer", "open_files"]
 
 
+def test_a_stored_run_reads_other_files_in_its_own_units(lfno_cli, capsys):
+    lfno_cli(write_rig("force (N),y"), "--data.inputs force --data.outputs y --run_dir run")
+    table = np.loadtxt("rig.csv", delimiter=",", skiprows=1) * [1e-3, 1]
+    np.savetxt("kN.csv", table, delimiter=",", header="force (kN),y", comments="")
+    fitted = json.loads(Path("run/metrics.json").read_text())["test/nrmse"]
+    capsys.readouterr()
+    lfno_cli("test run --data.path kN.csv")
+    assert float(capsys.readouterr().out.split()[1]) == pytest.approx(fitted, rel=1e-3)
+    lfno_cli(
+        "fit --ckpt_path run/last.ckpt --data.path kN.csv --run_dir on",
+        "--trainer.max_epochs 3 --model.lr 1e-9",
+    )
+    again = json.loads(Path("on/metrics.json").read_text())["test/nrmse"]
+    assert again == pytest.approx(fitted, rel=1e-3)
+
+
 class Preempted(Callback):
     """Signals as SLURM does before the time limit, in the first epoch."""
 
