@@ -9,6 +9,7 @@ import pandas as pd
 from torch import Tensor
 
 from datamodules.base import Splits, TrajectoryData
+from datamodules.files.formats.contents import unmasked
 from datamodules.files.readers import ArrayFile
 from datamodules.recorded import RecordedData
 from datamodules.records import joining
@@ -77,8 +78,8 @@ def _converted(role: str, values: Any) -> Any:
         records = [_converted(role, record) for record in values]
         shapes = {x.shape if isinstance(x, np.ndarray) else None for x in records}
         return np.stack(records) if len(shapes) == 1 and None not in shapes else records
-    if np.ma.isMaskedArray(values):
-        return values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+    if isinstance(values, np.ma.MaskedArray):
+        return unmasked(values)
     try:
         array = np.asarray(values)
         return array.astype(float) if array.dtype.kind == "O" else array  # None becomes NaN.

@@ -128,8 +128,9 @@ class FileData(RecordedData):
         joining.make_alike(splits[_TRAIN] + splits[_TEST])
         for recording in every:
             recording.convert(every[0].units)
-        parts = Parts(*map(_segments, splits), named={k: _segments(x) for k, x in named.items()})
-        return self._in_ranges(parts)
+        train, validation, test = map(_segments, splits)
+        tests = {name: _segments(recordings) for name, recordings in named.items()}
+        return self._in_ranges(Parts(train, validation, test, tests))
 
     def _recordings(self) -> tuple[list[list[Recording]], dict[str, list[Recording]]]:
         """Return the recordings of each split, and those of each named test."""

@@ -13,6 +13,7 @@ from datamodules.base import Splits, TrajectoryData
 from datamodules.files.finding import stem
 from datamodules.records import joining, windows
 from datamodules.records.parts import Part, Parts, as_samples, by_experiment, by_record, uncut
+from datamodules.records.reading import KNOWN_OUTPUTS
 from datamodules.records.recording import Recording
 from datamodules.records.segments import Segments
 from lfno.core.grid import check_at_least
@@ -51,7 +52,7 @@ class RecordedData(TrajectoryData):
         window: int | None = None,
         warm_up: int | None = None,
         overlap: int = 8,
-        known_outputs: int = 50,
+        known_outputs: int = KNOWN_OUTPUTS,
         unscored: int = 0,
         lead_in: int = 2048,
         history: int | None = None,
@@ -165,9 +166,10 @@ class RecordedData(TrajectoryData):
     def _by_time(self, lead_in: int | None) -> Parts:
         if self.folds and self._missing:
             raise InputError("`folds` needs several samples, and this data is split in time.")
-        parts = replace(self._found, train=[], **{split: [] for split in self._missing})
+        found = self._found
+        parts = Parts([], list(found.validation), list(found.test), found.named)
         shares = [getattr(self, f"{split}_share") for split in self._missing]
-        for pieces in by_record(self._found.train):
+        for pieces in by_record(found.train):
             start, *ends = windows.split_in_time(pieces, shares) if shares else [pieces]
             parts.train += start
             for split, end in zip(self._missing, ends, strict=True):

@@ -74,6 +74,7 @@ def read_clock(file: ArrayFile, key: str, reading: Reading) -> Clock:
     if stored.dtype.kind == "M" and not file.zoned(key):
         stored = _in_utc(file, key, stored, reading.time_zone)
     times, origin = as_floats(stored)
+    file.arrays.forget_times(key)
     if stored.dtype.kind in "Mm":
         return Clock(key, times, 1.0, "s" if reading.units else None, origin, stamped=True)
     if len(times) > 1 and (times == times[0]).all():
@@ -83,7 +84,7 @@ def read_clock(file: ArrayFile, key: str, reading: Reading) -> Clock:
         return clock
     if len(times) == 1 and (rate := in_hertz(file, key, float(times[0]))):
         return Clock(key, np.array([1 / rate]), unit="s")
-    unit = reading.time_unit or time_unit(file, key) or _unit_of_dates(clock)
+    unit = time_unit(file, key) or reading.time_unit or _unit_of_dates(clock)
     if unit is not None:
         scale = units.conversion(UNIT_WORDS.get(unit, unit), "s", f"`{key}` in {file.path}").scale
         clock = replace(clock, scale=scale, unit="s")
@@ -92,17 +93,20 @@ def read_clock(file: ArrayFile, key: str, reading: Reading) -> Clock:
 
 def _for_model(clock: Clock, reading: Reading) -> Clock:
     """Say how a time was taken, where only one of it and a model's time has a unit."""
-    if reading.model is None or reading.time_unit:
+    if reading.model is None:
         return clock
     trained, step = reading.model.spacing[0], clock.usual_step
     if clock.unit is None and reading.model.unit("axes", 0) and not time_axis.agree(step, trained):
         clock.notes.append(
             f"`{clock.name}` has no unit, and is taken as seconds. `--data.time_unit` gives one."
         )
-    if clock.scale == 1 or reading.model.unit("axes", 0):
+    if clock.scale == 1 or not step > 0 or reading.model.unit("axes", 0):
         return clock
-    if time_axis.agree(step, trained):
-        clock.notes.append(f"The model's time has no unit. `{clock.name}` has its step in seconds.")
+    if abs(math.log(step / trained)) < abs(math.log(step / clock.scale / trained)):
+        clock.notes.append(
+            f"The model's time has no unit, and is taken as seconds: in those, `{clock.name}` has "
+            "the nearer step."
+        )
         return clock
     clock.notes.append(f"The model's time has no unit, so `{clock.name}` is not converted.")
     return replace(clock, scale=1.0, unit=None)

@@ -76,29 +76,27 @@ class Layout:
         batches = orders if space else orders[:1]
         return [["sample", *order] for order in batches] + orders
 
-    def _views(self, order: list[str], role: str, name: str, arrays: Arrays) -> Iterator[View]:
-        """Yield each way of seeing an array that has the right number of axes."""
-        array = arrays[role, name]
-        shape, model = tuple(array.shape), self.model
+    def _views(self, order: list[str], role: str, name: str, arrays: Arrays) -> list[View]:
+        """Return each way of seeing an array that has the right number of axes, likeliest first."""
+        array, views = arrays[role, name], []
         for absent in _WITHOUT[role]:
             axes = [axis for axis in order if axis not in absent]
-            if "time" not in axes and "space" not in axes and role == "forcing":
-                continue
-            if role == "parameters" and model and not model.parameter_fields and "space" in axes:
-                continue
-            for candidate in _with_rank(axes, shape, shared=role == "parameters"):
-                view = View(name, array, candidate)
-                if not model or view.channels <= model.channels(role) or role == "forcing":
-                    yield view
+            if role != "forcing" or "time" in axes or "space" in axes:
+                forms = _with_rank(axes, tuple(array.shape), shared=role == "parameters")
+                views += [View(name, array, form) for form in forms]
+        if self.model and role in ("initial", "parameters"):
+            wanted, alone = self.model.channels(role), [x for x, _ in arrays].count(role) == 1
+            views.sort(key=lambda x: x.channels != wanted if alone else x.channels > wanted)
+        elif role == "initial" and _holds_a_response(name, arrays):
+            views.sort(key=lambda view: not view.length)
+        return views
 
     def _beside(
         self, leader: View, key: tuple[str, str], order: list[str], arrays: Arrays
     ) -> dict[str, list[View]]:
         views: dict[str, list[View]] = {}
         for role, name in arrays:
-            candidates = list(self._views(order, role, name, arrays))
-            if role == "initial" and _holds_a_response(name, arrays):
-                candidates.sort(key=lambda view: not view.length)
+            candidates = self._views(order, role, name, arrays)
             fitting = [view for view in candidates if _fits(view, leader, role)]
             if (role, name) != key and not fitting:
                 raise _mismatch(name, arrays[role, name], leader)

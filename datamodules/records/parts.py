@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
 from datamodules.records.recording import Recording
@@ -33,17 +34,17 @@ class Parts:
 def segments_of(recording: Recording) -> Part:
     """Return a recording's pieces, each up to its last measured output."""
     pieces = [Segment(recording, *piece) for piece in recording.pieces]
-    if "initial" in recording.views:  # It says nothing about the state after a pause.
-        pieces = [piece for piece in pieces if not piece.start]
     if recording.measured is not None and recording.samples == 1:
-        pieces = [
-            piece._replace(stop=piece.stop - int(piece.measured().any(0)[::-1].argmax()))
-            for piece in pieces
-        ]
+        pieces = list(map(_to_its_last_output, pieces))
     shortest = min(_SHORTEST_PIECE, max((piece.length for piece in pieces), default=0))
     if not (pieces := [piece for piece in pieces if piece.counts and piece.length >= shortest]):
         raise InputError(f"{recording.file.path} has no step with both its inputs and an output.")
     return pieces
+
+
+def _to_its_last_output(piece: Segment) -> Segment:
+    measured = np.flatnonzero(piece.measured().any(0))
+    return piece._replace(stop=piece.start + int(measured.max(initial=-1)) + 1)
 
 
 def by_record(segments: Part) -> list[Part]:

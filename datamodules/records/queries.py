@@ -10,7 +10,8 @@ from torch import Tensor
 
 from datamodules.files.finding import stem
 from datamodules.files.readers import ArrayFile
-from datamodules.records.reading import Reading, listed, names_its_outputs
+from datamodules.records import time_axis
+from datamodules.records.reading import KNOWN_OUTPUTS, Reading, listed, names_its_outputs
 from datamodules.records.recording import Recording
 from datamodules.records.segments import starting_frames
 from datamodules.records.views import split_complex
@@ -88,49 +89,51 @@ class Query:
 
     def read(self, file: ArrayFile, *, with_measured: bool) -> Request:
         """Read a file's inputs, and `with_measured` the outputs that it holds at their start."""
-        inputs = {role: self.names[role] for role in INPUTS if role in self.names}
-        outputs = {"response": self.names["response"]}
-        known = self.history or self.options.get("known_outputs", 50) * with_measured
-        reading = self._reading(file)
-        if not self.history and not all(_has_values(file, name) for name in self.outputs):
-            known = 0
-        source = measured = Recording(file, inputs or outputs, reading, outputs["response"])
-        if known and inputs:
-            sizes = {size for name in outputs["response"] for size in file[name].shape}
-            if file.is_table or source.rows in sizes:
-                source = measured = Recording(file, inputs | outputs, reading)
-            else:  # An array of the first outputs alone.
-                measured = Recording(
-                    file, outputs, replace(reading, spacing=source.spacing, time="")
-                )
+        known = self.history
+        if with_measured and "forcing" in self.names and not known:
+            has_outputs = all(_has_values(file, name) for name in self.outputs)
+            known = self.options.get("known_outputs", KNOWN_OUTPUTS) if has_outputs else 0
+        source, measured = self._recordings(file, with_outputs=known > 0)
         self._check(source)
         if measured.length < self.history:
             raise InputError(
                 f"The model starts from {self.history} frames, and {file.path} has "
                 f"{measured.length}."
             )
-        first, forced = max(self.history - 1, 0), "forcing" in inputs
-        whole = [(sample, 0, source.length) for sample in range(source.samples)]
-        pieces = None
-        if forced and source.pieces != whole:
-            pieces = [piece for piece in source.pieces if piece[2] - piece[1] > first]
-            if "initial" in inputs:  # It says nothing about the state after a pause.
-                pieces = [piece for piece in pieces if not piece[1]]
-            if not pieces:
-                raise InputError(f"{file.path} has no step with all of its inputs.")
-        calls = []
-        for sample, start, stop in pieces or [(None, 0, source.length)]:
-            samples = slice(None) if sample is None else slice(sample, sample + 1)
-            call = source.read(samples, slice(start + first, stop), INPUTS)
+        first = max(self.history - 1, 0)
+
+        def call(samples: slice, start: int, stop: int) -> dict[str, Tensor]:
+            inputs = source.read(samples, slice(start + first, stop), INPUTS)
             if self.history:
                 frames = measured.read(samples, slice(start, start + known), ["response"])
-                call["initial"] = starting_frames(frames["response"], call.get("initial"))
+                inputs["initial"] = starting_frames(frames["response"], inputs.get("initial"))
             elif known and start < measured.length:
                 values = measured.read(samples, slice(start, stop), ["response"])["response"]
                 if not (values := _without_placeholders(values)[:, :, :known]).isnan().all():
-                    call["measured"] = values
-            calls.append(call)
+                    inputs["measured"] = values
+            return inputs
+
+        whole = [(sample, 0, source.length) for sample in range(source.samples)]
+        if "forcing" not in self.names or source.pieces == whole:
+            return Request(source, [call(slice(None), 0, source.length)], None, first)
+        if not (pieces := [piece for piece in source.pieces if piece[2] - piece[1] > first]):
+            raise InputError(f"{file.path} has no step with all of its inputs.")
+        calls = [call(slice(sample, sample + 1), start, stop) for sample, start, stop in pieces]
         return Request(source, calls, pieces, first)
+
+    def _recordings(self, file: ArrayFile, *, with_outputs: bool) -> tuple[Recording, Recording]:
+        """Return the recording of the inputs and that of the outputs, which may be the same."""
+        inputs = {role: self.names[role] for role in INPUTS if role in self.names}
+        outputs, reading = {"response": self.names["response"]}, self._reading(file)
+        source = Recording(file, inputs or outputs, reading, outputs["response"])
+        if not (with_outputs and inputs):
+            return source, source
+        sizes = {size for name in outputs["response"] for size in file[name].shape}
+        if file.is_table or source.rows in sizes or not source.rows:
+            source = Recording(file, inputs | outputs, reading)
+            return source, source
+        # An array may hold the first outputs alone.
+        return source, Recording(file, outputs, replace(reading, spacing=source.spacing, time=""))
 
     def _reading(self, file: ArrayFile) -> Reading:
         """Return the fit's way of reading, but for what belonged to the fit's own files."""
@@ -150,9 +153,11 @@ class Query:
         if "spacing" in given:
             return reading
         # A file's own steps come first. The model has the fit's numbers, for a file with none.
-        steps = [file.find([x]) if isinstance(x, str) else None for x in reading.steps]
-        if steps and (reading.resample or reading.time == "") and not steps[0]:
-            steps[0] = reading.steps[0] if isinstance(reading.steps[0], float) else None
+        steps: list[float | str | None] = [
+            file.find([step]) if isinstance(step, str) else None for step in reading.steps
+        ]
+        if reading.time_step and (reading.resample or reading.time == ""):
+            steps[0] = reading.time_step
         return replace(reading, spacing=steps)
 
     def _check(self, source: Recording) -> None:
@@ -165,8 +170,9 @@ class Query:
         # A number that the fit was given may have stood for another unit than the file's.
         fitted = Reading(self.options.get("spacing")).steps
         for axis, (step, own) in enumerate(zip(fitted, source.spacing, strict=False)):
-            in_doubt = isinstance(step, float) and not self.spec.unit("axes", axis)
-            if in_doubt and not np.isclose(own, step, rtol=1e-3, atol=0):
+            if not isinstance(step, float) or self.spec.unit("axes", axis):
+                continue
+            if not time_axis.agree(own, step):
                 raise InputError(
                     f"The fit was given the spacing {tuple(fitted)}, but this file holds "
                     f"{source.spacing}. Choose with `--data.spacing`."

@@ -7,6 +7,7 @@ from typing import Any
 
 from lfno.data import DataSpec
 
+KNOWN_OUTPUTS = 50  # As nonlinearbenchmark.org allows.
 _COMMA = re.compile(r",(?![^(\[]*[)\]])")  # But not in brackets, as in `V(n1,n2)`.
 
 
@@ -30,6 +31,16 @@ class Reading:
     def steps(self) -> list[float | str | None]:
         """The spacing, for each axis: a number, an array's name, or None to look for it."""
         return [None if step is None else _number_or_name(step) for step in listed(self.spacing)]
+
+    @property
+    def time_step(self) -> float | None:
+        """The step in time, if it is given as a number."""
+        return next((step for step in self.steps[:1] if isinstance(step, float)), None)
+
+    @property
+    def time_name(self) -> str | None:
+        """The array that gives the time, if one is named."""
+        return self.time or next((step for step in self.steps[:1] if isinstance(step, str)), None)
 
 
 def listed(option: Any) -> list[Any]:

@@ -117,8 +117,11 @@ class Recording:
             self.views["forcing"][index] = view.holding(np.where(gaps, 0, values))
             usable = ~gaps.any(1) & (True if usable is None else usable)
         if usable is None:
-            return [(k, *x) for k in range(self.samples) for x in pairwise(self.edges)]
-        return list(mending.pieces(usable, self.edges))
+            pieces = [(k, *x) for k in range(self.samples) for x in pairwise(self.edges)]
+        else:
+            pieces = list(mending.pieces(usable, self.edges))
+        # An initial state says nothing about the state after a pause.
+        return [piece for piece in pieces if piece[1] == 0 or "initial" not in self.views]
 
     @cached_property
     def measured(self) -> np.ndarray | None:

@@ -22,9 +22,9 @@ def find_clock(
 
     An array that is `taken` has another use, and a time array must have one of the `lengths`.
     """
-    given = next(iter(reading.steps), None)
-    if name := reading.time or (given if isinstance(given, str) else None):
-        return read_clock(file, file.key(name), reading)
+    if reading.time_name:
+        return read_clock(file, file.key(reading.time_name), reading)
+    given = reading.time_step
     if reading.time == "" or (given and not reading.units and not file.is_table):
         return None
     free = [key for key in file.arrays if key not in taken]

@@ -23,8 +23,7 @@ class Timing(NamedTuple):
 
 def settle(file: ArrayFile, reading: Reading, clock: Clock | None, length: int) -> Timing:
     """Return the timing of a record of `length` rows, with its steps in the clock's unit."""
-    given = next(iter(reading.steps), None)
-    number = None if isinstance(given, str) else given
+    number = reading.time_step
     if clock is None:
         return _with_no_clock(file, reading, number)
     subject = f"`{clock.name}` in {file.path}"
@@ -41,8 +40,7 @@ def settle(file: ArrayFile, reading: Reading, clock: Clock | None, length: int) 
     clock.keep_only_its_ends(length)
     own = float(f"{grid.step * clock.scale:.12g}")
     if clock.scale == DAY:
-        clock.keep_only_its_ends(length)
-    own = float(f"{own:.4g}")  # Days have too few digits to give a step in seconds exactly.
+        own = float(f"{own:.5g}")  # Days have too few digits to give a step in seconds exactly.
     grid = replace(grid, step=own, notes=[*clock.notes, *grid.notes])
     if number is None or reading.resample:
         return Timing(grid, number or own, clock.unit)

@@ -102,7 +102,7 @@ def from_measured_frames(segment: Segment, history: int) -> Segment:
     """Begin a segment at its first `history` frames in a row that have every output."""
     start = segment.start
     if segment.recording.measured is not None:
-        runs = resampling.runs_of(segment.measured().all(0))
+        runs = resampling.runs_of(np.all(segment.measured(), axis=0))
         start += next((first for first, stop in runs if stop - first >= history), segment.length)
     return segment._replace(start=start, lead=max(history, segment.start + segment.lead - start))
 

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lfno
 from datamodules import ArrayData, FileData
+from datamodules.files.readers import ArrayFile
+from datamodules.records.queries import Query
 from datamodules.records.reading import Reading
 
 RNG = np.random.default_rng(0)
@@ -149,6 +151,14 @@ def test_repeats_along_a_second_sample_axis_stay_in_one_split_and_lead_into_them
     test = splits.test
     assert_array_equal(test.forcing[..., :40], test.forcing[..., 40:])
     assert test.known == 0 and test.mask.sum(1).tolist() == [40, 40]
+
+
+@pytest.mark.parametrize("start", [U[:1, 0, :3], U[:1, :, :3].swapaxes(1, 2)])
+def test_a_model_tells_one_initial_state_from_several_samples(start):
+    model = from_arrays(1, initial=U[:, 0, :3], response=U[:, :, 0]).spec
+    file = ArrayFile("new", {"initial": start})
+    (call,) = Query(model, {}, {}).read(file, with_measured=False).calls
+    assert_array_equal(call["initial"], U[:1, 0, :3])
 
 
 SERIES = RNG.normal(size=(3000, 2))

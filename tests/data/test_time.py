@@ -15,6 +15,7 @@ from datamodules.files.readers import ArrayFile
 from datamodules.records import units
 from datamodules.records.reading import Reading
 from datamodules.records.recording import Recording
+from lfno.reporting.stored_config import migrated
 
 NAMES = {"forcing": ["force"], "response": ["position"]}
 IO = {"inputs": "force", "outputs": "position"}
@@ -107,6 +108,22 @@ def test_a_number_as_spacing_is_in_seconds_or_names_a_missing_unit(tmp_path):
     plain = table(tmp_path / "b.csv", time=20 * STEPS)
     assert "taken to mean 0.02" in read(plain, spacing=0.02)[0].notes[0]
     assert read(plain, time_unit="ms")[0].spacing == (0.02,)
+
+
+def test_a_model_whose_time_has_no_unit_gets_the_nearer_reading(tmp_path):
+    in_ms = table(tmp_path / "new.csv", time_ms=40 * STEPS)
+    for trained, expected in ((0.02, 0.04), (20, 40)):
+        model = FileData(table(tmp_path / "a.csv", time=trained * STEPS), **IO).spec
+        assert read(in_ms, model=model)[0].spacing == (expected,)
+
+
+def test_a_stored_run_reads_its_files_as_it_did(tmp_path):
+    table(tmp_path / "a1.csv", slice(100, 200), time_ms=20 * STEPS)
+    table(tmp_path / "a2.csv", slice(100), time_ms=20 * STEPS)
+    stored = {"class_path": "datamodules.FileData", "init_args": IO | {"join": True, "warm_up": 5}}
+    splits = FileData(tmp_path, **migrated(stored, 1)["init_args"]).splits
+    assert splits.spacing == (20,) and not splits.units
+    assert_allclose(splits.test.response[0, 0], POSITION[75:100])
 
 
 def changed(values, index, value):
