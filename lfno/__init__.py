@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from lfno.core.dispatch import plain_definitions as plain_definitions
     from lfno.core.pole_residue import PoleResidue as PoleResidue
     from lfno.core.spectral import SpectralConv as SpectralConv
+    from lfno.dynamics.field_picard import FieldPicard as FieldPicard
     from lfno.inference.checkpoint import load as load
     from lfno.inference.checkpoint import save as save
     from lfno.inference.linearisation import linearise as linearise
     from lfno.inference.surrogate import Surrogate as Surrogate
     from lfno.operators.basis import BasisOperator as BasisOperator
     from lfno.operators.constructed import ConstructedPicard as ConstructedPicard
-    from lfno.operators.field_picard import FieldPicard as FieldPicard
     from lfno.operators.fno import FNO as FNO
     from lfno.operators.gated_lfno import GatedLFNO as GatedLFNO
     from lfno.operators.lfno import LFNO as LFNO
@@ -33,7 +33,7 @@ _HOMES = {
     "BasisOperator": "operators.basis",
     "ConstructedPicard": "operators.constructed",
     "FNO": "operators.fno",
-    "FieldPicard": "operators.field_picard",
+    "FieldPicard": "dynamics.field_picard",
     "GatedLFNO": "operators.gated_lfno",
     "LFNO": "operators.lfno",
     "LNO": "operators.lno",
@@ -48,7 +48,9 @@ _HOMES = {
     "plain_definitions": "core.dispatch",
     "save": "inference.checkpoint",
 }
-OPERATORS = tuple(name for name, home in _HOMES.items() if home.startswith("operators."))
+OPERATORS = tuple(
+    name for name, home in _HOMES.items() if home.startswith("operators.") or "Picard" in name
+)
 
 __all__ = ["DivergenceError", "ExtrapolationWarning", "InputError", "LeftBallError", "LfnoError"]
 __all__ += list(_HOMES)

@@ -12,6 +12,7 @@ import numpy as np
 from datamodules.equations.pde import PDE, Linear, Start
 from datamodules.fields import Coordinates
 from datamodules.interval import Boundary
+from lfno.core import reactions
 from lfno.core.grid import check_at_least
 from lfno.errors import InputError
 
@@ -76,7 +77,7 @@ class AllenCahn(Parabolic):
     rate: float = 1.0
 
     def reaction(self, u: np.ndarray) -> np.ndarray:
-        return self.rate * (u - u * u * u)
+        return reactions.AllenCahn(self.rate)(u)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +90,7 @@ class FisherKPP(Parabolic):
     boundary: Boundary = "dirichlet"  # type: ignore[misc]
 
     def reaction(self, u: np.ndarray) -> np.ndarray:
-        return self.rate * (u - u * u)
+        return reactions.FisherKPP(self.rate)(u)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +104,7 @@ class Nagumo(Parabolic):
     boundary: Boundary = "periodic"  # type: ignore[misc]
 
     def reaction(self, u: np.ndarray) -> np.ndarray:
-        return self.rate * (u - u * u) * (u - self.threshold)
+        return reactions.Nagumo(self.rate, self.threshold)(u)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +118,7 @@ class PowerLaw(Parabolic):
     boundary: Boundary = "dirichlet"  # type: ignore[misc]
 
     def reaction(self, u: np.ndarray) -> np.ndarray:
-        return self.gain * np.abs(u) ** (self.power - 1) * (u if self.odd else np.abs(u))
+        return reactions.PowerLaw(self.power, self.gain, self.odd)(u)
 
 
 def random_states(

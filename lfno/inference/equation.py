@@ -1,87 +1,159 @@
-"""The equation that a field surrogate has learned, in physical units."""
+"""The equation that a field surrogate has learned, in the data's names and units."""
 
 import math
 from collections import defaultdict
-from typing import cast
+from dataclasses import replace
+from itertools import cycle
+from typing import NamedTuple
 
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from lfno.dynamics.calculus import OnGrid
+from lfno.dynamics.field_picard import FieldPicard
+from lfno.dynamics.term import Entry, Fields, Notation
 from lfno.inference.surrogate import Surrogate
-from lfno.operators.field_picard import FieldPicard
 
-Polynomial = dict[tuple[str, ...], float]
-"""Coefficients, by the names of a monomial's factors."""
+_PROFILE_LETTERS = "abcdegh"
+_FAINT = 1e-4  # On the unit scale, a smaller part of the spectrum changes no visible digit.
+_EXACT = 2e-3  # A right equation misses less than this, given the errors of grids and solvers.
+_USUAL_DEGREE = 3  # Higher powers are seldom physics, and often the series of another function.
 
-_FAINT = 1e-4  # A term this much smaller than the largest, on the data's scale, is not shown.
+
+class Coefficient(NamedTuple):
+    """A fitted number and its standard deviation, which is NaN if it was given or is unknown."""
+
+    value: float
+    deviation: float = math.nan
 
 
-def learned_terms(surrogate: Surrogate) -> dict[str, Polynomial]:
-    """Return each species' right-hand side, by name. Its spectrum's terms have one factor each."""
-    operator = cast(FieldPicard, surrogate.operator)
-    variables, time = _variables(surrogate), operator.duration**operator.order
-    sides: list[Polynomial] = [defaultdict(float) for _ in range(operator.species)]
-    terms = [*operator.reaction.terms, *((0,) * (k + 1) for k in range(len(operator.known)))]
-    coefficients = operator.reaction.coefficients.tolist() + operator.known.tolist()
-    for (species, *factors), coefficient in zip(terms, coefficients, strict=True):
-        expanded = [((), coefficient * variables[species][2] / time)]
-        for name, centre, scale in (variables[index] for index in factors):
-            parts = ((name,), 1 / scale), ((), -centre / scale)
-            expanded = [(a + b, x * y) for a, x in expanded for b, y in parts]  # type: ignore[misc]
-        for monomial, value in expanded:
-            sides[species][monomial] += value
-    sizes = {name: abs(centre) + scale for name, centre, scale in variables}
-    equations = {}
-    for index, side in enumerate(sides):
-        name = variables[index][0]
-        effects = {m: abs(x) * math.prod(sizes[f] for f in m) for m, x in side.items()}
-        kept = {m: x for m, x in side.items() if effects[m] > _FAINT * max(effects.values())}
-        equations[name] = _spectrum(operator, index, name) | kept
-    return equations
+class Profile(NamedTuple):
+    """A coefficient that varies in space."""
+
+    name: str
+    species: int
+    term: str
+    values: Float[np.ndarray, "*grid"]
+
+
+def coefficients(surrogate: Surrogate) -> dict[str, dict[str, Coefficient]]:
+    """Return each species' terms by their text, but for those that have a profile."""
+    operator, notation = surrogate.operator, _notation(surrogate)
+    names = notation.variables[: operator.species]
+    sides = {name: _power_law(operator, index, name) for index, name in enumerate(names)}
+    for entry, coefficient in _entries(operator).items():
+        if not entry.term.shape:
+            sides[names[entry.species]][entry.term.text(notation)] = coefficient
+    return sides
+
+
+def learned_terms(surrogate: Surrogate) -> dict[str, dict[str, float]]:
+    """Return the values of `coefficients`."""
+    sides = coefficients(surrogate).items()
+    return {name: {term: x.value for term, x in side.items()} for name, side in sides}
+
+
+def profiles(surrogate: Surrogate) -> list[Profile]:
+    """Return the coefficients that vary in space, on the training grid."""
+    operator, notation = surrogate.operator, _notation(surrogate)
+    by_term = defaultdict(list)
+    for entry, coefficient in _entries(operator).items():
+        if entry.term.shape:
+            term = entry.term.text(replace(notation, profile="?"))
+            by_term[entry.species, term].append((entry, coefficient.value))
+    sides = list(zip(surrogate.spec.shape[1:], surrogate.spec.spacing[1:], strict=True))
+    calculus = OnGrid(
+        [step * np.arange(points) for points, step in sides],
+        operator.reaction.scales.lengths,
+        operator.vocabulary.periodic,
+        torch.zeros((), dtype=torch.float64),
+    )
+    fields, found = Fields((), calculus, ()), []
+    letters = [letter for letter in _PROFILE_LETTERS if letter not in notation.variables]
+    for letter, shapes in zip(cycle(letters), by_term.values()):
+        values = np.sum([x * fields[entry.term.shape].numpy() for entry, x in shapes], axis=0)
+        first, named = shapes[0][0], replace(notation, profile=letter)
+        name, term = first.term.shape.text(named), first.term.text(named)
+        found.append(Profile(name, first.species, term, values.reshape(calculus.shape)))
+    return found
 
 
 def describe(surrogate: Surrogate) -> list[str]:
     """Return the equations as text."""
-    operator = cast(FieldPicard, surrogate.operator)
-    units = len(operator.reaction.hidden)
-    lines = []
-    for name, side in learned_terms(surrogate).items():
+    operator, varying, lines = surrogate.operator, profiles(surrogate), []
+    for index, (name, side) in enumerate(coefficients(surrogate).items()):
         terms = [
-            f"{'-' if value < 0 else '+'} {abs(value):.5g} {' '.join(monomial)}".rstrip()
-            for monomial, value in side.items()
+            f"{'-' if x.value < 0 else '+'} {abs(x.value):.5g}{'' if term == '1' else f' {term}'}"
+            for term, x in side.items()
         ]
-        terms += [f"+ {units} tanh units"] * bool(units)
+        terms += [f"+ {profile.term}" for profile in varying if profile.species == index]
+        if units := len(operator.reaction.hidden):
+            terms.append(f"+ {units} tanh units")
         rate = f"∂{name}/∂t" if operator.order == 1 else f"∂²{name}/∂t²"
-        lines.append(f"{rate} = {' '.join(terms).removeprefix('+ ')}")
+        lines.append(f"{rate} = {' '.join(terms).removeprefix('+ ') or '0'}")
     return lines
 
 
-def _spectrum(operator: FieldPicard, species: int, name: str) -> Polynomial:
-    log_rate, power, bend, damping = operator.spectrum[species].tolist()
-    unit, base = float(operator.rate_unit()[species]), operator.duration**-operator.order
-    leading = math.exp(log_rate) * unit
-    terms: Polynomial = (
-        {(f"∇²{name}",): leading} if power == 1 else {(f"(-∇²)^{power:.4g} {name}",): -leading}
+def describe_boundary(surrogate: Surrogate) -> str:
+    """Return the condition on each face, with any input that it follows."""
+    operator, names = surrogate.operator, _notation(surrogate).variables
+    faces, sizes = [end for side in operator.box.ends for end in side], operator.reaction.scales
+    for species, face, given, gain in operator.form.driven:
+        source = operator.species + given
+        physical = gain * sizes.deviations[species] / sizes.deviations[source]
+        faces[face] += f" ({names[species]} follows {physical:.5g} {names[source]})"
+    for face, coefficient in enumerate(operator.robin.flatten().tolist()):
+        if faces[face] == "robin":
+            faces[face] += f" ({abs(coefficient) / operator.length:.5g})"
+    return ", ".join(faces)
+
+
+def why_approximate(surrogate: Surrogate) -> str | None:
+    """Say why the terms may only imitate the system's own, if there is a sign of that."""
+    operator = surrogate.operator
+    if len(operator.reaction.hidden):
+        return "it needs tanh units"
+    if operator.species > surrogate.spec.channels("response"):
+        return "it needs a hidden species, whose scale and terms the data cannot fix"
+    if not operator.has_named_terms:
+        return None
+    degrees = [entry.term.degree for entry in operator.reaction.terms]
+    if any(_USUAL_DEGREE < degree < math.inf for degree in degrees):
+        return "its high powers may be the series of another function"
+    if operator.unexplained > _EXACT:
+        return f"it leaves an error of {float(operator.unexplained):.2g} that is not noise"
+    return None
+
+
+def _entries(operator: FieldPicard) -> dict[Entry, Coefficient]:
+    learned = operator.reaction.physical()
+    deviations = (
+        operator.deviations.tolist() if operator.has_named_terms else [math.nan] * len(learned)
     )
-    terms[(f"(-∇²)^{power / 2:.4g} {name}",)] = -leading * bend * math.sqrt(base / unit)
-    terms[(f"∂{name}/∂t",)] = -damping / operator.duration
-    return {monomial: value for monomial, value in terms.items() if value}
+    pairs = zip(learned.items(), deviations, strict=True)
+    fitted = {entry: Coefficient(value, deviation) for (entry, value), deviation in pairs}
+    return {entry: Coefficient(value) for entry, value in operator.reaction.known.items()} | fitted
 
 
-def _variables(surrogate: Surrogate) -> list[tuple[str, float, float]]:
-    """Return the name, centre and scale of each variable, in the order of the terms' numbers."""
-    operator, spec = cast(FieldPicard, surrogate.operator), surrogate.spec
+def _power_law(operator: FieldPicard, species: int, name: str) -> dict[str, Coefficient]:
+    log_rate, power, bend, damping = operator.spectrum[species].tolist()
+    terms = {}
+    if operator.form.has_power_law:
+        unit = float(operator.rate_unit()[species])
+        leading = math.exp(log_rate) * unit
+        terms = {f"∇²{name}": leading} if power == 1 else {f"(-∇²)^{power:.4g} {name}": -leading}
+        if abs(bend) > _FAINT:
+            root = math.sqrt(operator.reaction.scales.time * unit)
+            terms[f"(-∇²)^{power / 2:.4g} {name}"] = -leading * bend / root
+    if abs(damping) > _FAINT:
+        terms[f"∂{name}/∂t"] = -damping / operator.duration
+    return {term: Coefficient(value) for term, value in terms.items()}
 
-    def channels(role: str) -> list[tuple[str, float, float]]:
-        if (units := spec.statistics.get(role)) is None:
-            return []
-        return list(zip(spec.names[role], units.centre, units.deviation, strict=True))
 
-    hidden = [(f"z{index + 1}", 0.0, 1.0) for index in range(operator.species)]
-    species = (channels("response") + hidden)[: operator.species]
-    axes = list(zip("xyz", operator.lines, strict=False))
-    slopes = [
-        (f"∂{name}/∂{axis}", 0.0, scale / operator.length)
-        for axis, _ in axes
-        for name, _, scale in species
-    ]
-    halves = [(axis, side.length * operator.length / 2) for axis, side in axes]
-    positions = [(axis, half, half) for axis, half in halves]
-    return species + channels("forcing") + channels("parameters") + slopes + positions
+def _notation(surrogate: Surrogate) -> Notation:
+    operator, names = surrogate.operator, surrogate.spec.names
+    hidden = [f"z{index + 1}" for index in range(operator.species)]
+    species = (names["response"] + hidden)[: operator.species]
+    inputs = [*names.get("forcing", ()), *names.get("parameters", ())]
+    return Notation(species + inputs, len(operator.lines))

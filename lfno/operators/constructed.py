@@ -7,12 +7,12 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from lfno.core.duhamel import Spectrum
 from lfno.core.grid import Spacing, check_signal, time_step
 from lfno.core.scalar_networks import ReLUNetwork, ReQUNetwork
 from lfno.core.space.eigenbasis import Eigenbasis, Factor, trigonometric_factor
 from lfno.core.space.line import End, Kind, Trigonometric, line
-from lfno.core.windows import Stop, Windows
+from lfno.dynamics.duhamel import Spectrum
+from lfno.dynamics.windows import Stop, Windows
 from lfno.errors import InputError
 from lfno.traits import Traits
 

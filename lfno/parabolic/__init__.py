@@ -3,6 +3,7 @@
 This follows "Quantitative Approximation for Neural Operators in Nonlinear Parabolic Equations".
 """
 
+from lfno.core.reactions import AllenCahn, FisherKPP, Nagumo, PowerLaw, Reaction
 from lfno.parabolic.construction import construct
 from lfno.parabolic.expansion import kernel_errors
 from lfno.parabolic.linear import (
@@ -13,7 +14,6 @@ from lfno.parabolic.linear import (
     LinearOperator,
     Schrodinger,
 )
-from lfno.parabolic.reactions import AllenCahn, FisherKPP, Nagumo, PowerLaw, Reaction
 
 __all__ = [
     "AllenCahn",

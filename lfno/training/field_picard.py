@@ -1,16 +1,31 @@
 """Training the Picard operator on fields."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import cast
+from typing import Any
 
-from lfno.data import Trajectories
+import torch
+
+from lfno.data import DataSpec, Trajectories
+from lfno.dynamics.field_picard import FieldPicard
+from lfno.identify.effort import Effort
+from lfno.identify.fields.method import FieldMethod
+from lfno.identify.method import Experiments, Refinement
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
-from lfno.operators.field_picard import FieldPicard
-from lfno.training.fields.least_squares import FieldProblem, FieldSimulation
-from lfno.training.fields.search import FieldSearch
 from lfno.training.picard import PicardModule
+
+
+class _Search:
+    def __init__(
+        self, blueprint: Blueprint, spec: DataSpec, *data: Trajectories, **limits: float
+    ) -> None:
+        self.blueprint, self.limits = blueprint, limits
+        self.method = FieldMethod(Experiments(spec, spec.spacing, data[0], data[1]))
+
+    def run(self) -> tuple[Surrogate, Surrogate]:
+        effort = Effort(self.limits["budget"], self.limits["seconds"])
+        found = self.method.search(self.blueprint, effort, self.limits["tolerance"], 0)
+        self.stopped = found.stop.name.lower().replace("_", " ")
+        return found.surrogate, found.linear
 
 
 class FieldPicardModule(PicardModule):
@@ -19,10 +34,10 @@ class FieldPicardModule(PicardModule):
     Args:
         operator: The operator to train.
         tolerance: The search stops at the first model with this validation error.
-        search_budget: The most work the search may do, in about seconds on two cores.
+        search_budget: The most work the search may do, in about seconds on one core.
     """
 
-    trains, search = FieldPicard, FieldSearch
+    trains, search = FieldPicard, _Search
 
     def __init__(
         self,
@@ -32,11 +47,19 @@ class FieldPicardModule(PicardModule):
         search_budget: float = 90.0,
     ) -> None:
         super().__init__(operator, tolerance=tolerance, search_budget=search_budget)
+        self._refinement: Refinement | None = None
 
-    @property
-    def ridge(self) -> float:
-        return 0.0
+    def training_step(self, batch: Trajectories) -> None:
+        if self._refinement is None:
+            splits = self.data.splits
+            train, validation = splits.train.in_memory(), splits.validation.in_memory()
+            experiments = Experiments(self.surrogate.spec, splits.spacing, train, validation)
+            self._refinement = FieldMethod(experiments).refinement(self.surrogate, {})
+        loss, _ = self._refinement.step()
+        optimizer: Any = self.optimizers()
+        optimizer.optimizer.param_groups[0].update(optimizer.optimizer.defaults)
+        optimizer.step()
+        self.record_loss(torch.tensor(loss, device=self.device), batch)
 
-    def simulator(self, batch: Trajectories) -> Callable[[], FieldSimulation]:
-        problem = FieldProblem.of(self.surrogate, batch, self.data.splits.spacing)
-        return partial(problem.simulate, cast(FieldPicard, self.surrogate.operator))
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.parameters(), lr=0.0)  # Only counts the steps.

@@ -11,9 +11,9 @@ from torchmetrics.utilities import dim_zero_cat
 from lfno.core.grid import Spacing, check_spacing
 from lfno.data import Trajectories
 from lfno.errors import InputError
+from lfno.inference.losses import loss_scale
 from lfno.inference.surrogate import Surrogate
 
-_QUIETEST = 1e-3
 _ROUNDING = 64  # A spread of this many roundings of an output's mean is no variation.
 
 
@@ -24,20 +24,6 @@ def relative_errors(prediction: Tensor, batch: Trajectories) -> Tensor:
         for x in (prediction - batch.response, batch.response)
     )
     return torch.where(size > 0, error / size, torch.nan)
-
-
-def loss_scale(surrogate: Surrogate, batch: Trajectories) -> Tensor:
-    """Return what the norm of each sample's misfit, on the unit scale, is divided by in a loss.
-
-    For the score `nrmse` that leaves the RMS error over each output's spread. For `rel_l2` it is
-    the sample's own size, and a silent sample counts as a quiet one.
-    """
-    values = surrogate.normalisers["response"].scale(batch.response)
-    # Windows of a record all count alike, since a quiet one is mostly noise.
-    if surrogate.spec.score == "nrmse" or surrogate.spec.warm_up is not None:
-        values = torch.ones_like(values)
-    size = batch.masked(values).flatten(1).norm(dim=1)
-    return size.clamp(min=_QUIETEST * batch.response[0].numel() ** 0.5)
 
 
 def sample_losses(surrogate: Surrogate, prediction: Tensor, batch: Trajectories) -> Tensor:

@@ -14,7 +14,7 @@ from scipy.interpolate import CubicSpline
 
 import lfno
 from lfno import parabolic as p
-from lfno.core.duhamel import time_nodes
+from lfno.dynamics.duhamel import time_nodes
 from lfno.operators.basis import BasisLayer, Expansion, KernelIntegral
 from lfno.parabolic.probes import probes
 

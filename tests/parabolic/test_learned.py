@@ -8,16 +8,19 @@ from torch.testing import assert_close
 import datamodules as dm
 import lfno
 from lfno.data import DataSpec, Trajectories
+from lfno.identify.effort import Effort
+from lfno.identify.fields.method import FieldMethod
+from lfno.identify.method import Experiments
 from lfno.inference.equation import learned_terms
 from lfno.parabolic import Laplacian
 from lfno.training import Blueprint
-from lfno.training.fields.search import FieldSearch
 from lfno.training.metrics import relative_errors
 
 
 def search(train, validation, spacing, tolerance=3e-4, **options):
     blueprint, spec = Blueprint(lfno.FieldPicard, **options), DataSpec.of(train, spacing)
-    return FieldSearch(blueprint, spec, train, validation, tolerance=tolerance, budget=20).run()[0]
+    method = FieldMethod(Experiments(spec, spacing, train, validation))
+    return method.search(blueprint, Effort(20), tolerance, seed=0).surrogate
 
 
 def learn(equation, forcing=None, step=0.08, tolerance=3e-4, **options):
@@ -32,7 +35,7 @@ def learn(equation, forcing=None, step=0.08, tolerance=3e-4, **options):
 
 def assert_terms(surrogate, expected, tolerance=0.01):
     (side,) = learned_terms(surrogate).values()
-    found = {" ".join(k).replace("response", "u"): x for k, x in side.items() if abs(x) > 1e-3}
+    found = {term.replace("response", "u"): x for term, x in side.items()}
     assert found == pytest.approx(expected, rel=tolerance)
 
 

@@ -9,9 +9,9 @@ from scipy.optimize import brentq
 
 from lfno import InputError
 from lfno import parabolic as p
-from lfno.core.duhamel import Spectrum, time_nodes
 from lfno.core.space import eigenbasis
 from lfno.core.space.line import line
+from lfno.dynamics.duhamel import Spectrum, time_nodes
 from lfno.training import MixedNorm
 
 X, PI = np.linspace(0, 1, 129), np.pi

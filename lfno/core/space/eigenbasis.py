@@ -6,7 +6,7 @@ On a user's grid a field is (..., *grid). At the nodes, and as coefficients, it 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -42,12 +42,12 @@ class Eigenbasis:
 
     def analyse(self, nodal: Tensor) -> Tensor:
         """Map values at the nodes to coefficients."""
-        return _along_sides([f.analysis for f in self.factors], nodal, self._factor_shape)
+        return along_sides([f.analysis for f in self.factors], nodal, self._factor_shape)
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
         """Map coefficients to values at the nodes."""
         maps = [factor.synthesis for factor in self.factors]
-        return _along_sides(maps, coefficients, self._factor_shape).real
+        return along_sides(maps, coefficients, self._factor_shape).real
 
     def project(self, field: Tensor, degree: int) -> Tensor:
         """Map a grid's values to the nodes, by projecting their spline of that degree."""
@@ -61,11 +61,7 @@ class Eigenbasis:
         """Map coefficients to a grid's values."""
         nodal = self.synthesise(coefficients)
         maps = [_sampling(*side).to(nodal) for side in zip(self.lines, grid, strict=True)]
-        return _along_sides(maps, nodal, self.shape).unflatten(-1, tuple(grid))
-
-    def slope(self, nodal: Tensor, axis: int) -> Tensor:
-        """Differentiate values at the nodes along one side."""
-        return _along(torch.from_numpy(self.lines[axis].slope).to(nodal), nodal, self.shape, axis)
+        return along_sides(maps, nodal, self.shape).unflatten(-1, tuple(grid))
 
     @property
     def _factor_shape(self) -> tuple[int, ...]:
@@ -74,11 +70,32 @@ class Eigenbasis:
     def _from_grid(self, matrix: Callable[..., Tensor], field: Tensor, degree: int) -> Tensor:
         grid = field.shape[-len(self.lines) :]
         maps = [matrix(*side, degree).to(field) for side in zip(self.lines, grid, strict=True)]
-        return _along_sides(maps, field.flatten(-len(grid)), grid)
+        return along_sides(maps, field.flatten(-len(grid)), grid)
+
+
+class FourierBasis(Eigenbasis):
+    """The bins of a real FFT over a periodic box, on which odd derivatives are diagonal too."""
+
+    def analyse(self, nodal: Tensor) -> Tensor:
+        axes = tuple(range(-len(self.shape), 0))
+        return torch.fft.rfftn(nodal.unflatten(-1, self.shape), dim=axes, norm="forward").flatten(
+            axes[0]
+        )
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        axes = tuple(range(-len(self.shape), 0))
+        bins = coefficients.unflatten(-1, (*self.shape[:-1], -1))
+        return torch.fft.irfftn(bins, self.shape, axes, norm="forward").flatten(axes[0])
 
 
 def laplacian(lines: Sequence[Line], robin: Tensor) -> tuple[Eigenbasis, Tensor]:
-    """Return the eigenbasis of -∇², and its eigenvalues.
+    """Return the eigenbasis of -∇², and its eigenvalues. See `separated` for `robin`."""
+    basis, shares = separated(lines, robin)
+    return basis, shares.sum(0)
+
+
+def separated(lines: Sequence[Line], robin: Tensor) -> tuple[Eigenbasis, Tensor]:
+    """Return the eigenbasis of -∇², and each side's share of its eigenvalues, as (side, mode).
 
     An end of the `robin` kind has ∂u/∂n + γ u = 0, with γ from the (side, end) tensor, whose
     dtype and device the results share.
@@ -95,8 +112,8 @@ def laplacian(lines: Sequence[Line], robin: Tensor) -> tuple[Eigenbasis, Tensor]
             factor, values = _fixed_elements(line, robin.dtype, robin.device)
         factors.append(factor)
         spectra.append(values)
-    eigenvalues = reduce(lambda left, right: (left[:, None] + right).flatten(), spectra)
-    return Eigenbasis(tuple(lines), factors), eigenvalues
+    shares = torch.stack(torch.meshgrid(*spectra, indexing="ij")).flatten(1)
+    return Eigenbasis(tuple(lines), factors), shares
 
 
 def diagonalise(form: Tensor, weights: Tensor) -> tuple[Factor, Tensor]:
@@ -168,13 +185,14 @@ def _sampling(line: Line, points: int) -> Tensor:
     return torch.tensor(line.cardinal(line.grid(points))).contiguous()
 
 
-def _along_sides(maps: Sequence[Map], flat: Tensor, shape: Sequence[int]) -> Tensor:
+def along_sides(maps: Sequence[Map], flat: Tensor, shape: Sequence[int]) -> Tensor:
+    """Transform each axis of a flattened box."""
     for axis, transform in enumerate(maps):
-        flat = _along(transform, flat, shape, axis)
+        flat = along_axis(transform, flat, shape, axis)
     return flat
 
 
-def _along(transform: Map, flat: Tensor, shape: Sequence[int], axis: int) -> Tensor:
+def along_axis(transform: Map, flat: Tensor, shape: Sequence[int], axis: int) -> Tensor:
     """Transform one axis of a flattened box. The axes before it may have any size by now."""
     lead, size, after = flat.shape[:-1], shape[axis], math.prod(shape[axis + 1 :])
     if not isinstance(transform, Tensor):

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lfno.core.duhamel import Spectrum, apply, resampling, time_nodes
 from lfno.core.space.eigenbasis import Eigenbasis
+from lfno.dynamics.duhamel import Spectrum, apply, resampling, time_nodes
 
 _SLOWEST = 0.7  # A window that contracts less than this is halved.
 _NEGLIGIBLE = 1e-4  # A residual is relative to a state no smaller than this.

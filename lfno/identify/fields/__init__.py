@@ -1,0 +1,1 @@
+"""Finding the equation of a field."""

@@ -1,0 +1,221 @@
+"""Building, fitting and judging the models that a search compares."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from lfno.core.space.box import Box
+from lfno.data import DataSpec
+from lfno.dynamics.factors import Derivative
+from lfno.dynamics.field_picard import FieldPicard
+from lfno.dynamics.naming import by_name
+from lfno.dynamics.term import Entry, Group, library
+from lfno.identify.effort import Effort
+from lfno.identify.evidence import Evidence
+from lfno.identify.fields import geometry
+from lfno.identify.fields.geometry import Options
+from lfno.identify.fields.model import Model, natural_sizes, observations, store_deviations
+from lfno.identify.fields.noise import shared_power
+from lfno.identify.fields.observed import LONGEST, Observed
+from lfno.identify.fields.shots import Shots
+from lfno.identify.fields.simulation import Problem, Simulation
+from lfno.identify.fields.weak_form import WeakForm
+from lfno.identify.marquardt import Solution
+from lfno.inference.blueprint import Blueprint
+from lfno.inference.surrogate import Surrogate
+
+STEPS = 12
+"""Enough for a descent that starts near its end."""
+
+_GAIN = 0.05  # A descent has converged once three steps gain less. Refinement finishes it.
+_SEARCHED_VALUES, _FEWEST_SHOTS, _MOST_SHOTS = 2**15, 3, 8
+_WEAK_VALUES = 2**18  # The weak form is cheap, so it sees more.
+_GROWING = 8, 3  # A cold start is fitted to one part in so many of each shot, before the whole.
+_STEPS_A_HORIZON = 5
+
+
+class Fitter:
+    """Knows the data and the user's options, which every model that it builds keeps."""
+
+    def __init__(
+        self, blueprint: Blueprint, spec: DataSpec, data: Observed, effort: Effort, tolerance: float
+    ) -> None:
+        self.blueprint, self.spec, self.data = blueprint, spec, data
+        self.effort, self.tolerance = effort, tolerance
+        self.given = {name: value for name, value in blueprint.options.items() if value is not None}
+        self.outputs = data.train.target.shape[1]
+        pieces = data.train.cut(LONGEST)
+        self.samples = pieces.varied(max(_WEAK_VALUES // pieces.size, _FEWEST_SHOTS))
+        self.smooth = data.smoothed(self.samples)
+        self._weak_forms: dict[Any, WeakForm] = {}
+        self.boundaries = self._allowed_boundaries()
+        self.lay_out(cut=False)
+
+    def _allowed_boundaries(self) -> list[Options]:
+        """Return those that the data allows. The user's own keeps what the data adds to it."""
+        allowed = geometry.boundaries(self.data.train.until(LONGEST), self.data.noise)
+        if "boundary" not in self.given:
+            return allowed
+        box = Box.of(self.given["boundary"], len(self.spec.shape) - 1, closed=False)
+        faces = [end for side in box.ends for end in side]
+        matching = [options for options in allowed if options["boundary"] == faces]
+        return matching or [{"boundary": faces, "closed": False, "driven": []}]
+
+    def lay_out(self, *, cut: bool) -> None:
+        """Choose the few shots that models are compared on."""
+        self.cut = cut
+        train, validation = (
+            self.data.shots(x, cut=cut) for x in (self.data.train, self.data.validation)
+        )
+        count = min(max(_SEARCHED_VALUES // train.size, _FEWEST_SHOTS), _MOST_SHOTS)
+        self._shots = train.varied(count), validation.varied(-(-count // 2))
+
+    def build(self, options: Options, equation: Mapping[Entry, float] | None = None) -> Model:
+        """Return a model with this equation, and with the start that the data shows."""
+        options = options | {"terms": []} | self.given
+        surrogate = Surrogate(self.blueprint.with_options(**options), self.spec)
+        if equation and "terms" not in self.given:
+            operator = surrogate.operator
+            allowed = {entry for group in self.library(operator) for entry in group}
+            names = [entry.name(operator.vocabulary) for entry in equation if entry in allowed]
+            surrogate = Surrogate(surrogate.blueprint.with_options(terms=names), self.spec)
+        _set_equation(surrogate.operator, equation or {})
+        geometry.read_start(surrogate.operator, self.data.train.until(LONGEST), self.data.noise)
+        return Model(surrogate, *self._shots)
+
+    def changed(
+        self, model: Model, equation: Mapping[Entry, float] | None = None, **options: Any
+    ) -> Model:
+        """Return a model with other terms or options, and as far as they allow the same weights."""
+        new = self.build(model.options | options, model.equation if equation is None else equation)
+        source, target = model.operator, new.operator
+        for name, mask in target.learned().items():
+            old, weight = source.get_parameter(name).data, target.get_parameter(name).data
+            if name == "reaction.hidden":
+                weight[: len(old)] = old[: len(weight)]
+            elif name == "reaction.gains":
+                weight[:, : old.shape[1]] = old[:, : weight.shape[1]]
+            elif name != "reaction.coefficients":
+                mask &= source.learned()[name]
+                weight[mask] = old[mask]
+        return replace(new, train=model.train, validation=model.validation)
+
+    def library(self, operator: FieldPicard) -> list[Group]:
+        """Return the groups of terms that the user's options leave to the search."""
+        if "terms" in self.given:
+            return []
+        barred = {
+            *by_name(self.given.get("forbid", []), operator.vocabulary),
+            *self.required(operator),
+        }
+        groups = [group for group in library(operator.vocabulary) if barred.isdisjoint(group)]
+        if "reaction" in self.given:
+            groups = [group for group in groups if not _is_reaction(operator, group[0])]
+        if operator.form.has_power_law:
+            even = {
+                _laplacian(operator, k, order) for k in range(operator.species) for order in (2, 4)
+            }
+            groups = [group for group in groups if even.isdisjoint(group)]
+        return groups
+
+    def required(self, operator: FieldPicard) -> list[Entry]:
+        """Return what a regression must include: given terms, and a stand-in for any power law."""
+        entries = list(operator.reaction.known)
+        if "terms" in self.given:
+            entries += operator.reaction.terms
+        return entries + _stand_ins(operator)
+
+    def weak_form(self, operator: FieldPicard) -> WeakForm:
+        """Return the regression on the library of an operator whose species are all observed."""
+        key = operator.vocabulary, operator.order, operator.box.closed, *_stand_ins(operator)
+        if key not in self._weak_forms:
+            groups, required = self.library(operator), self.required(operator)
+            self._weak_forms[key] = WeakForm(operator, self.smooth, groups, required, self.effort)
+        return self._weak_forms[key]
+
+    def problem(self, model: Model, shots: Shots | None = None) -> Problem:
+        """Return the least squares of a model on its training shots, or on others."""
+        shots = model.train if shots is None else shots
+        sizes = natural_sizes(model.operator, self.smooth[:_FEWEST_SHOTS].until(model.train.steps))
+        return Problem(model.operator, shots, sizes, self.effort)
+
+    def simulate(self, model: Model, shots: Shots | None = None) -> Simulation:
+        """Run a model as it is."""
+        problem = Problem(
+            model.operator, model.train if shots is None else shots, None, self.effort
+        )
+        return problem(problem.vector())
+
+    def as_it_is(self, model: Model) -> Model:
+        """Judge a model with no fit, by its training shots alone."""
+        simulation = self.simulate(model)
+        error, count = simulation.loss, observations(simulation)
+        return replace(model, evidence=Evidence(error, error, len(model.equation), count, 1.0))
+
+    def fit(self, model: Model, steps: int = STEPS) -> Model:
+        """Descend from a model's weights, which change, and judge the result."""
+        problem = self.problem(model)
+        solution = self._descend(problem, steps)
+        train, validation = problem.store(solution.weights), model.validation
+        if validation.amplitudes is not None:
+            starts = Problem(model.operator, validation, None, self.effort)
+            validation = starts.store(self._descend(starts, 1).weights)
+        simulation = problem(solution.weights)
+        checked, count = self.simulate(model, validation), observations(simulation)
+        store_deviations(simulation, solution, count)
+        held_out = checked.problem.counted / problem.counted
+        evidence = Evidence(simulation.loss, checked.loss, len(problem.names), count, held_out)
+        return Model(model.surrogate, train, validation, evidence, shared_power(simulation.misfit))
+
+    def fit_from_afar(self, model: Model, steps: int = STEPS) -> Model:
+        """Fit ever longer starts of the shots, since a poor model soon leaves the data behind."""
+        for share in _GROWING:
+            problem = self.problem(model, model.train.until(max(4, model.train.steps // share)))
+            problem.store(self._descend(problem, _STEPS_A_HORIZON).weights)
+        return self.fit(model, steps)
+
+    def fit_briefly(self, model: Model, steps: int) -> Model:
+        """Take a few steps with the starts held, and leave the result unjudged."""
+        held = replace(model.train, first=model.train.starts(), amplitudes=None)
+        problem = self.problem(model, held)
+        problem.store(self._descend(problem, steps).weights)
+        return model
+
+    def _descend(self, problem: Problem, steps: int) -> Solution:
+        return self.effort.minimise(
+            problem,
+            problem.vector(),
+            prior=problem.prior(),
+            steps=steps,
+            gain=_GAIN,
+            enough=self.tolerance / 2,
+        )
+
+
+def _laplacian(operator: FieldPicard, species: int, order: int = 2) -> Entry:
+    return Entry(species, Derivative.across(operator.vocabulary, species, order))
+
+
+def _stand_ins(operator: FieldPicard) -> list[Entry]:
+    """Return, for each species, the derivative that is nearest to its power law."""
+    if not operator.form.has_power_law:
+        return []
+    powers = enumerate(operator.spectrum[:, 1].tolist())
+    return [_laplacian(operator, species, 4 if power > 1.5 else 2) for species, power in powers]
+
+
+def _is_reaction(operator: FieldPicard, entry: Entry) -> bool:
+    return set(entry.name(operator.vocabulary)) <= set("u*1")
+
+
+@torch.no_grad()
+def _set_equation(operator: FieldPicard, equation: Mapping[Entry, float]) -> None:
+    for index, entry in enumerate(operator.reaction.terms):
+        operator.reaction.coefficients[index] = equation.get(entry, 0.0) / entry.unit
+    for species, entry in enumerate(_stand_ins(operator)):
+        if equation.get(entry) and not operator.knows_diffusion:
+            operator.spectrum[species, 0] = (
+                abs(equation[entry]) / operator.rate_unit()[species]
+            ).log()

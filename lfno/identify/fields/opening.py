@@ -1,0 +1,137 @@
+"""The first model of a search, and the linear one that the last is compared with."""
+
+import logging
+
+from lfno.dynamics.factors import Derivative
+from lfno.dynamics.term import Term
+from lfno.identify.evidence import LEAST_GAIN, is_better
+from lfno.identify.fields import geometry
+from lfno.identify.fields.fitter import Fitter
+from lfno.identify.fields.geometry import Options
+from lfno.identify.fields.hidden import with_hidden_species
+from lfno.identify.fields.model import Model
+from lfno.identify.fields.resolution import with_contracting_window
+from lfno.identify.fields.weak_form import WeakForm
+from lfno.identify.search import best_of
+
+log = logging.getLogger(__name__)
+
+_EXPLAINED = 0.1  # A weak form that misses less of the rates has found every state in the data.
+_IS_VELOCITY = 0.01  # The share of an output's power that another's rate of change may miss.
+_NEAR = 0.2  # From a smaller error a descent needs no growing horizon.
+_WINDOWS_A_SHOT = 12  # To begin with, where no input has to be read at every step.
+_RESIDUAL_A_TOLERANCE = 1 / 30  # Residuals add up over the windows.
+_RESIDUAL_A_NOISE = 1e-4
+_LOOSEST, _TIGHTEST = 1e-4, 1e-9
+_LINEAR_STEPS = 3
+_CUBIC = 3
+
+
+def first_model(fitter: Fitter) -> Model:
+    """Fit the weak form's equation, on the boundary that suits it best."""
+    forms = _forms(fitter)
+    base = _numerics(fitter) | fitter.boundaries[0]
+    if forms[0]["species"] > fitter.outputs:
+        modes = geometry.modes_needed(fitter.samples, base, fitter.data.noise)
+        return with_hidden_species(fitter, base | modes | forms[0], {})
+    regressed = [_weak_form(fitter, base | forms[0]).simplest()]
+    is_explained = regressed[0].evidence.training <= _EXPLAINED
+    if not is_explained or any(entry.term.shape for entry in regressed[0].equation):
+        regressed += [_weak_form(fitter, base | form).simplest() for form in forms[1:]]
+    if len(regressed) == 1 or not is_better(regressed[1].evidence, regressed[0].evidence):
+        forms = forms[:1]
+    elif regressed[1].evidence.training <= _EXPLAINED:
+        forms = forms[1:]
+    shows_its_state = all(form["order"] == 1 for form in forms)
+    if shows_its_state and fitter.data.is_long and (is_explained or fitter.data.is_scarce):
+        fitter.lay_out(cut=True)
+    return best_of(_fitted(fitter, form) for form in forms)
+
+
+def linear_model(fitter: Fitter, best: Model) -> Model:
+    """Return the best linear equation on the same boundary."""
+    is_linear = all(entry.term.degree <= 1 for entry in best.equation)
+    if "terms" in fitter.given or (is_linear and not len(best.operator.reaction.hidden)):
+        return best
+    options = _numerics(fitter) | {"units": 0, "power": best.options["power"]}
+    equations = [{entry: x for entry, x in best.equation.items() if _is_linear(entry.term)}]
+    if best.operator.species <= fitter.outputs:
+        regressed = fitter.weak_form(best.operator).simplest(_is_linear).equation
+        equations += [regressed, dict.fromkeys(regressed, 0.0)]
+    starts = [fitter.changed(best, equation, **options) for equation in equations]
+    return fitter.fit_briefly(min(starts, key=lambda x: fitter.simulate(x).loss), _LINEAR_STEPS)
+
+
+def _forms(fitter: Fitter) -> list[Options]:
+    """Return the orders in time and the counts of species to try, the likeliest first."""
+    outputs, given = fitter.outputs, fitter.given
+    forms = [{"order": 1, "species": outputs}, {"order": 2, "species": outputs}]
+    if outputs % 2 == 0:
+        paired = {"order": 2, "species": outputs // 2}
+        is_paired = geometry.velocities(fitter.smooth, 1.0)[1] < _IS_VELOCITY
+        forms = [paired, *forms] if is_paired else [*forms, paired]
+    kept = [form for form in forms if all(given.get(name, x) == x for name, x in form.items())]
+    return kept[:2] or [{name: given.get(name, x) for name, x in forms[0].items()}]
+
+
+def _numerics(fitter: Fitter) -> Options:
+    smooth, given = fitter.smooth, fitter.given
+    steps = 1 if smooth.signal.shape[1] else max(1, min(smooth.steps, 50) // _WINDOWS_A_SHOT)
+    residual = max(_RESIDUAL_A_TOLERANCE * fitter.tolerance, _RESIDUAL_A_NOISE * fitter.data.noise)
+    has_numbers = any(not isinstance(term, str) for term in given.get("terms", []))
+    has_power_law = has_numbers or "diffusion" in given or given.get("free_spectrum")
+    return {
+        "max_step": steps * smooth.step,
+        "residual": min(max(residual, _TIGHTEST), _LOOSEST),
+        "power": 1.0 if has_power_law else 0.0,
+    }
+
+
+def _weak_form(fitter: Fitter, options: Options) -> WeakForm:
+    return fitter.weak_form(fitter.build(options).operator)
+
+
+def _fitted(fitter: Fitter, form: Options) -> Model:
+    settings = []
+    for boundary in fitter.boundaries:
+        options = _numerics(fitter) | form | boundary
+        settings.append(options | geometry.modes_needed(fitter.samples, options, fitter.data.noise))
+    # Where the library lacks a term, its best imitation in the weak form may not simulate at all.
+    weak_form, trials = _weak_form(fitter, settings[0]), {}
+    for allowed in (None, _has_no_profile, _is_reaction_or_diffusion):
+        equation = weak_form.simplest(allowed).equation
+        if frozenset(equation) not in (frozenset(model.equation) for model in trials):
+            model = with_contracting_window(fitter, fitter.build(settings[0], equation))
+            trials[fitter.as_it_is(model)] = allowed
+    first = best_of(trials)
+    models = [first]
+    for options in settings[1:]:
+        equation = _weak_form(fitter, options).simplest(trials[first]).equation
+        model = fitter.build(options | {"max_step": first.options["max_step"]}, equation)
+        models.append(fitter.as_it_is(model))
+    model = _on_the_likeliest_boundary(models)
+    is_near = model.evidence.training < _NEAR + 2 * fitter.data.noise
+    return fitter.fit(model) if is_near else fitter.fit_from_afar(model)
+
+
+def _on_the_likeliest_boundary(models: list[Model]) -> Model:
+    least = min(model.evidence.training for model in models)
+    tied = [model for model in models if model.evidence.training <= (1 + LEAST_GAIN) * least]
+    names = dict.fromkeys(" and ".join(dict.fromkeys(x.options["boundary"])) for x in tied)
+    if len(names) > 1:
+        log.info("search: the data hardly tells these ends apart: %s", "; ".join(names))
+    return tied[0]
+
+
+def _has_no_profile(term: Term) -> bool:
+    return not term.shape
+
+
+def _is_linear(term: Term) -> bool:
+    return term.degree <= 1 and not term.shape
+
+
+def _is_reaction_or_diffusion(term: Term) -> bool:
+    if isinstance(term, Derivative):
+        return term.order == 2
+    return term.order == 0 and term.degree <= _CUBIC and not term.shape

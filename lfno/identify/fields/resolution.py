@@ -1,0 +1,108 @@
+"""Modes and windows that are fine enough for a model's error to be its equation's."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from lfno.dynamics.field_picard import MAX_NODES
+from lfno.identify.evidence import LEAST_GAIN, is_better
+from lfno.identify.fields.fitter import Fitter
+from lfno.identify.fields.geometry import Options
+from lfno.identify.fields.model import Model
+from lfno.identify.fields.simulation import Problem
+
+_MORE_MODES = 1.35  # The factor of one refinement, which about doubles the work in two dimensions.
+_MODES_A_POINT = 3  # More could only follow detail that the grid leaves open.
+_WINDOWS_A_STEP = 64
+_PROBING_HALVINGS = 6  # Reach from one step to the shortest window.
+_PROBED_STEPS = 9
+_LOST = 0.5  # A model this far off is wrong or blows up, and finer steps would only slow it.
+_OF_THE_ERROR = 0.25  # A smaller numerical error adds under 3% to a model's own.
+_FINEST_SHARE = 0.02  # Of noise: a smaller numerical error biases no coefficient that data can fix.
+_WALLS = "dirichlet", "neumann"  # Between two alike, either kind of eigenfunction can serve.
+_TESTED_SHOTS = 4
+_POLISHING_STEPS = 4  # The weights were right, but for what they made up for.
+
+
+def with_contracting_window(fitter: Fitter, model: Model) -> Model:
+    """Shorten the window to that on which the iteration mostly settles."""
+    glimpse = model.train[:_TESTED_SHOTS].until(_PROBED_STEPS)
+    problem = Problem(model.operator, glimpse, None, fitter.effort)
+    misfit, windows = problem.misfit(*problem.split(problem.vector()), halvings=_PROBING_HALVINGS)
+    if problem.rows(misfit).norm() > _LOST + fitter.data.noise:
+        return model
+    lengths = np.diff([time for time, _ in windows.sizes]) * model.operator.duration
+    window = model.options["max_step"]
+    while window > 1.5 * np.median(lengths) and (shorter := _halved(window, model.train.step)):
+        window = shorter
+    return model if window == model.options["max_step"] else fitter.changed(model, max_step=window)
+
+
+def resolved(fitter: Fitter, model: Model) -> Model:
+    """Refine space and time, and fit again, for as long as they account for much of the error."""
+    too_far = _LOST + fitter.data.noise
+    while fitter.tolerance < model.evidence.validation < too_far and fitter.effort.left > 0:
+        finer = _fine_enough(fitter, model)
+        if finer is model:
+            break
+        finer = fitter.fit(finer, _POLISHING_STEPS)
+        if is_better(model.evidence, finer.evidence):
+            break
+        model, gained = finer, is_better(finer.evidence, model.evidence)
+        if not gained:
+            break
+    return model
+
+
+def _fine_enough(fitter: Fitter, model: Model) -> Model:
+    """Refine, with the same weights, until the response stops moving or the error stops falling."""
+    share = np.clip(2 / math.sqrt(model.evidence.observations), _FINEST_SHARE, _OF_THE_ERROR)
+    shots = model.train[:_TESTED_SHOTS]
+    here = fitter.simulate(model, shots)
+    while fitter.effort.left > 0:
+        matters, change = max(share * here.loss, _OF_THE_ERROR * fitter.tolerance), Options()
+        for alternatives in _refinements(fitter, model):
+            trials = [fitter.changed(model, **options) for options in alternatives]
+            runs = [fitter.simulate(trial, shots) for trial in trials]
+            best = int(runs[-1].loss < (1 - LEAST_GAIN) * runs[0].loss)
+            if (runs[best].residuals - here.residuals).norm() > matters:
+                change, finer = change | alternatives[best], (trials[best], runs[best])
+        if not change:
+            break
+        if {"size", "max_step"} <= change.keys():
+            trial = fitter.changed(model, **change)
+            finer = trial, fitter.simulate(trial, shots)
+        before, (model, here) = here.loss, finer
+        if here.loss > before / 2:
+            break  # The weights now hold it back, and a fit will show whether more would help.
+    return model
+
+
+def _refinements(fitter: Fitter, model: Model) -> Iterator[list[Options]]:
+    """Yield a finer space and a finer time, each as one or two ways to have it."""
+    size = model.options["size"]
+    pairs = zip(size, fitter.spec.shape[1:], strict=True)
+    larger = [
+        min(2 * math.ceil(_MORE_MODES * n / 2), _MODES_A_POINT * points) for n, points in pairs
+    ]
+    if "size" not in fitter.given and larger != size and math.prod(larger) <= MAX_NODES:
+        # Waves converge slowly where a source or a slope meets a wall, and polynomials elsewhere.
+        other = "trigonometric" if model.options["kind"] == "polynomial" else "polynomial"
+        sides = model.operator.box.ends
+        has_a_choice = "kind" not in fitter.given and any(x == y in _WALLS for x, y in sides)
+        yield (
+            [{"size": larger}, {"size": larger, "kind": other}]
+            if has_a_choice
+            else [{"size": larger}]
+        )
+    shorter = _halved(model.options["max_step"], model.train.step)
+    if "max_step" not in fitter.given and shorter:
+        yield [{"max_step": shorter}]
+
+
+def _halved(window: float, step: float) -> float | None:
+    """Return about half of a window that still tiles the steps, or None past the shortest."""
+    if window > 1.5 * step:
+        return step * (round(window / step) // 2)
+    return window / 2 if window > 1.5 * step / _WINDOWS_A_STEP else None

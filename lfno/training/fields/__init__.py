@@ -1,1 +1,0 @@
-"""Fitting the Picard operator on fields."""
