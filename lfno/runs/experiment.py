@@ -205,14 +205,13 @@ def _named_values(options: list[Option]) -> list[tuple[str, Any]]:
 
 def _with_operator(chosen: dict[str, str], options: list[Option]) -> dict[str, str]:
     """If the options name another class of operator, the chosen one's preset does not apply."""
-    preset = path = presets.merged(chosen)["operator"]["class_path"]
+    preset, paths = presets.merged(chosen)["operator"]["class_path"], []
     for name, value in options:
-        for key, entry in value.items() if name == "config" else [(name, value)]:
-            if key in ("operator", "operator.class_path"):
-                path = entry.get("class_path", path) if isinstance(entry, dict) else entry
-    if str(path) in (preset, preset.rpartition(".")[2]) or locate(str(path)) is locate(preset):
-        return chosen
-    return chosen | {"operator": str(path)}
+        entries = value if name == "config" else {name: value}
+        named = entries.get("operator.class_path", entries.get("operator"))
+        paths.append(named.get("class_path") if isinstance(named, dict) else named)
+    last = next((str(path) for path in reversed(paths) if path), preset)
+    return chosen if locate(last) is locate(preset) else chosen | {"operator": last}
 
 
 def _stored_config(run: Run, chosen: dict[str, str]) -> dict[str, Any]:

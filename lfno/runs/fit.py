@@ -56,7 +56,7 @@ class _Fit:
                 "`--data.test_share 1` leaves nothing to train on; it is for `lfno test`."
             )
         self.experiment, self.callers_wandb = experiment, tracking.callers_run()
-        self.config = experiment.as_dict() | {"run_dir": None, "ckpt_path": None}
+        self.config: dict[str, Any] = experiment.as_dict() | {"run_dir": None, "ckpt_path": None}
         self.run, self.resumes_in_place = _place(experiment)
         options = experiment.trainer_options()
         self.resumable, self.curve = Resumable(options["callbacks"]), LearningCurve(self.run.curve)

@@ -31,11 +31,11 @@ def build_trainer(options: dict[str, Any]) -> Trainer:
     """Construct a trainer, and settle which rank this process is."""
     if options["precision"] in ("16-true", "bf16-true"):
         raise InputError("Poles need float32 weights. Use `16-mixed` or `bf16-mixed` precision.")
-    callbacks, plugins = list(options["callbacks"]), list(options["plugins"])
+    options = options | {name: list(options[name]) for name in ("callbacks", "plugins")}
     if _is_alone_among_slurm_tasks(options):
-        plugins.append(LightningEnvironment())
+        options["plugins"].append(LightningEnvironment())
     with lightning_refusals():
-        trainer = Trainer(**options | {"callbacks": callbacks, "plugins": plugins})
+        trainer = Trainer(**options)
     trainer._checkpoint_connector = _OnlyNamedCheckpoints(trainer)
     # Lightning takes this from variables such as SLURM_PROCID, even for a fit on one device.
     rank_zero_only.rank = trainer.global_rank  # type: ignore[attr-defined]

@@ -30,6 +30,9 @@ class FitProgress(ProgressBar):
         )
         self._task, self._printed_at = self._bar.add_task("", total=1), -math.inf
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()  # A spawned rank gets a console of its own.
+
     def disable(self) -> None:
         self._console.quiet = self._bar.disable = True
 

@@ -90,6 +90,7 @@ def test_a_fit_of_a_users_file_sends_options_and_scores_alone(
     records = read_back(finish, folder)
     assert not {"environment", "stats", "output", "outputRaw"} & set().union(*records)
     text = json.dumps(records)
+    assert str(tmp_path).encode() not in next(folder.glob("*.wandb")).read_bytes()
     assert "rig.npz" in text and "test/rel_l2" in text and "model.lr" in text
     assert not re.search(rf"{tmp_path}|{sys.prefix}|secret-host|(?<![\d.])73\d{{4}}\b", text)
     assert not list(folder.glob("files/*"))
