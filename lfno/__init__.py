@@ -6,7 +6,7 @@ Names load on first use, so that `import lfno` costs nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lfno.errors import DivergenceError, ExtrapolationWarning, InputError, LeftBallError, LfnoError
+from lfno.errors import DivergenceError, ExtrapolationWarning, FailedModelWarning, InputError, LeftBallError, LfnoError
 
 if TYPE_CHECKING:
     from lfno.core.dispatch import plain_definitions as plain_definitions
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from lfno.operators.gated_lfno import GatedLFNO as GatedLFNO
     from lfno.operators.lfno import LFNO as LFNO
     from lfno.operators.lno import LNO as LNO
-    from lfno.operators.picard import Picard as Picard
+    from lfno.dynamics.picard import Picard as Picard
     from lfno.parabolic.construction import construct as construct
     from lfno.runs.python import fit as fit
 
@@ -37,7 +37,7 @@ _HOMES = {
     "GatedLFNO": "operators.gated_lfno",
     "LFNO": "operators.lfno",
     "LNO": "operators.lno",
-    "Picard": "operators.picard",
+    "Picard": "dynamics.picard",
     "PoleResidue": "core.pole_residue",
     "SpectralConv": "core.spectral",
     "Surrogate": "inference.surrogate",
@@ -49,10 +49,10 @@ _HOMES = {
     "save": "inference.checkpoint",
 }
 OPERATORS = tuple(
-    name for name, home in _HOMES.items() if home.startswith("operators.") or "Picard" in name
+    name for name, home in _HOMES.items() if home.startswith(("operators.", "dynamics."))
 )
 
-__all__ = ["DivergenceError", "ExtrapolationWarning", "InputError", "LeftBallError", "LfnoError"]
+__all__ = ["DivergenceError", "ExtrapolationWarning", "FailedModelWarning", "InputError", "LeftBallError", "LfnoError"]
 __all__ += list(_HOMES)
 
 

@@ -12,16 +12,11 @@ when:
       max_epochs: 10
       gradient_clip_val: null
   tuned records:
-    model:
-      class_path: lfno.training.RecordPicardModule
     data:
       init_args: {overlap: 1, batch_size: 256}
-    trainer: {max_epochs: 30}
   tuned fields:
     operator:
       class_path: lfno.FieldPicard
-    model:
-      class_path: lfno.training.FieldPicardModule
     data:
       init_args: {batch_size: 16}
     trainer: {max_epochs: 4}

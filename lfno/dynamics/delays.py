@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from lfno.dynamics.interpolation import Interpolation
+from lfno.errors import InputError
 
 _WHOLE = 1e-6  # A delay this close to a whole number of samples is that number.
 
@@ -20,16 +22,36 @@ class Tap(NamedTuple):
     delay: float
 
 
+def as_matrix(
+    delay: float | Sequence[Sequence[float]] | None, outputs: int, inputs: int
+) -> Float[np.ndarray, "output input"]:
+    """Return the option `delay` for every pair. Constant parameters need no columns."""
+    rows = [[delay or 0.0] * inputs] * outputs if not isinstance(delay, Sequence) else delay
+    if len(rows) != outputs or len({len(row) for row in rows}) > 1 or len(rows[0]) > inputs:
+        raise InputError(
+            f"`delay` must be one number, or {outputs} row(s), one for each output, of {inputs} "
+            "number(s), one for each input."
+        )
+    matrix = np.array(rows, float)
+    if not (np.isfinite(matrix).all() and (matrix >= 0).all()):
+        raise InputError("`delay` must be finite, and cannot be negative.")
+    return np.pad(matrix, ((0, 0), (0, inputs - matrix.shape[1])))
+
+
 def taps_for(delays: Sequence[Sequence[float]]) -> tuple[Tap, ...]:
     """Return a tap for each distinct delay of each input, from an (output, input) matrix."""
     by_input = enumerate(zip(*delays, strict=True))
     return tuple(Tap(index, delay) for index, column in by_input for delay in sorted(set(column)))
 
 
+def dead_steps(taps: Sequence[Tap], step: float) -> int:
+    """Return the longest delay in samples, rounded up."""
+    return math.ceil(max((tap.delay for tap in taps), default=0) / step - _WHOLE)
+
+
 def memory(taps: Sequence[Tap], step: float) -> int:
     """Return how many earlier samples `delayed` may read."""
-    longest = max((tap.delay for tap in taps), default=0)
-    return math.ceil(longest / step) + 2 if longest else 0
+    return dead_steps(taps, step) + 2 if any(tap.delay for tap in taps) else 0
 
 
 def delayed(

@@ -1,10 +1,8 @@
 """What a kind of nonlinearity has to say about itself. The rest of lfno follows from that."""
 
-import pkgutil
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib import import_module
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numba
@@ -13,6 +11,7 @@ from numba.core.types.function_type import CompileResultWAP
 
 from lfno.core.dispatch import kernel
 from lfno.errors import InputError
+from lfno.plugins import import_all
 
 SIGNATURE = numba.types.UniTuple(numba.float64, 3)(numba.float64, numba.float64, numba.float64)
 """Of a compiled `Element.evaluate`."""
@@ -95,7 +94,7 @@ class Element(ABC):
 
 def elements() -> dict[str, Element]:
     """Return every element by name: those in `lfno.dynamics.elements`, and the user's own."""
-    _import_shipped()
+    import_all("lfno.dynamics.elements")
     return dict(sorted(_defined.items()))
 
 
@@ -107,10 +106,3 @@ def named(name: str) -> Element:
             "module that defines it."
         )
     return known[name]
-
-
-@cache
-def _import_shipped() -> None:
-    package = import_module("lfno.dynamics.elements")
-    for module in pkgutil.iter_modules(package.__path__):
-        import_module(f"{package.__name__}.{module.name}")

@@ -4,6 +4,7 @@ With φ = (z, f, 1) and the features e = (φ, units(hidden φ)), the model is dz
 y = readout e. The first columns of `dynamics` are the linear part A, which is integrated exactly.
 """
 
+from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -39,13 +40,29 @@ class StateSpace(NamedTuple):
     ) -> Float[Tensor, "... feature"]:
         """Return e."""
         phi = torch.cat([state, inputs, torch.ones_like(state[..., :1])], dim=-1)
-        arguments, reach, values = phi @ self.hidden.T, self.reach, [phi]
+        return torch.cat([phi, *(value for _, (value, _, _) in self._evaluated(phi))], dim=-1)
+
+    def jacobian(self, state: Tensor, inputs: Tensor) -> Float[Tensor, "... state state"]:
+        """Return the derivative of dz/dt by z."""
+        phi = torch.cat([state, inputs, torch.ones_like(state[..., :1])], dim=-1)
+        size = len(self.dynamics)
+        by_state = [state.new_zeros(*state.shape[:-1], 0, size)]
+        for rows, (_, by_a, by_b) in self._evaluated(phi):
+            by_state.append(
+                by_a[..., None] * rows[:, 0, :size] + by_b[..., None] * rows[:, -1, :size]
+            )
+        return self.linear + self.dynamics[:, phi.shape[-1] :] @ torch.cat(by_state, dim=-2)
+
+    def _evaluated(self, phi: Tensor) -> Iterator[tuple[Tensor, tuple[Tensor, Tensor, Tensor]]]:
+        """For each run of like units, yield their rows of `hidden`, and their values and slopes."""
+        hidden, reach = self.hidden, self.reach
         for element, alike in groupby(self.units):
             count = len(list(alike))
-            own = arguments[..., : count * element.arguments].unflatten(-1, (count, -1))
-            values.append(element.evaluate(own[..., 0], own[..., -1], reach[:count])[0])
-            arguments, reach = arguments[..., count * element.arguments :], reach[count:]
-        return torch.cat(values, dim=-1)
+            rows = hidden[: count * element.arguments].unflatten(0, (count, -1))
+            a = phi @ rows[:, 0].T
+            b = phi @ rows[:, 1].T if element.arguments > 1 else a
+            yield rows, element.evaluate(a, b, reach[:count])
+            hidden, reach = hidden[count * element.arguments :], reach[count:]
 
     def rate(self, state: Tensor, inputs: Tensor) -> Tensor:
         """Return dz/dt."""

@@ -43,7 +43,8 @@ class Stepper(NamedTuple):
         """Lay out (dynamics, hidden, readout, reach), the units, and an `etd_tableau`."""
         dynamics, hidden, readout, reach = (np.array(x, order="C") for x in weights)
         coupled = tableau[3, :, :, 0] != 0
-        coupled |= (tableau[0, :, :, 1] != 0) | np.eye(len(dynamics), dtype=bool)
+        coupled |= tableau[0, :, :, 1] != 0  # The first alone can underflow.
+        coupled |= coupled.T | np.eye(len(dynamics), dtype=bool)
         spans = np.stack([coupled.argmax(1), len(coupled) - coupled[:, ::-1].argmax(1)], axis=1)
         return cls(
             dynamics,

@@ -14,6 +14,7 @@ LEAST_GAIN = 0.01
 
 # Validation counts for at least this much, however short it is: it alone is a true free run.
 _LEAST_VALIDATION_SHARE = 0.25
+_CLEARLY_WORSE = 1.5  # No gain in training makes up for so much more error in validation.
 _LAGS_A_STEP = 1 / 16  # Correlations are summed over this share of a series.
 
 
@@ -30,6 +31,17 @@ class Evidence:
     """How many independent values the training residual holds."""
     held_out: float
     """The size of the validation data, over that of the training data."""
+    size: int | None = None
+    """How many weights the model has, if the data determines fewer than that."""
+
+    @property
+    def nominal(self) -> float:
+        """What makes one model simpler than another."""
+        return self.freedom if self.size is None else self.size
+
+    def __str__(self) -> str:
+        errors = f"training {self.training:.4g}, validation {self.validation:.4g}"
+        return f"{errors}, {self.freedom:.0f} weights, {self.observations:.0f} observations"
 
     @property
     def validation_share(self) -> float:
@@ -50,13 +62,15 @@ def is_better(challenger: Evidence, incumbent: Evidence) -> bool:
         return False
     if not math.isfinite(incumbent.training + incumbent.validation):
         return True
-    # The better fit's residual is the better picture of the noise.
-    closer = min(challenger, incumbent, key=lambda evidence: evidence.training)
-    count = closer.observations
+    if challenger.validation > _CLEARLY_WORSE * incumbent.validation:
+        return False
+    # If the further weights are useless, the smaller model's residual is the noise.
+    smaller = min(challenger, incumbent, key=lambda evidence: evidence.nominal)
+    count = smaller.observations
     gain = incumbent.log_error(count) - challenger.log_error(count)
     extra = challenger.freedom - incumbent.freedom
-    margin = max(_by_chance(abs(extra), closer), LEAST_GAIN)
-    if extra < -0.5:
+    margin = max(_by_chance(abs(extra), smaller), LEAST_GAIN)
+    if challenger.nominal < incumbent.nominal - 0.5:
         return gain > -margin / 2  # Half, so that a change and its undoing cannot take turns.
     return gain > margin
 

@@ -107,7 +107,7 @@ def minimise(
     merits, status, equations = [here.merit], None, None
     while status is None:
         equations = here.residuals.linearise()
-        there, damping = _step(objective, here, equations, damping)
+        there, damping = _step(objective, here, equations, damping, gain)
         stalled, here = there is here, there
         merits.append(here.merit)
         # An undamped step that gains next to nothing shows the minimum sooner than three would.
@@ -146,10 +146,10 @@ class _Objective(NamedTuple):
 
 
 def _step(
-    objective: _Objective, here: _Point, equations: NormalEquations, damping: float
+    objective: _Objective, here: _Point, equations: NormalEquations, damping: float, gain: float
 ) -> tuple[_Point, float]:
     """Raise the damping until a step goes downhill. Return that point and the next damping."""
-    for _ in range(_TRIALS):
+    for trial in range(_TRIALS):
         try:
             solve = equations.curvature.plus_diagonal(objective.prior + damping).solver()
         except np.linalg.LinAlgError:
@@ -160,6 +160,8 @@ def _step(
             # The curvature of log(loss) grows as the loss falls, and the damping keeps pace.
             growth = (here.residuals.loss / (there.residuals.loss + _TINY)) ** 2
             return there, max(min(growth, _LOST) * damping / _DAMPING_FACTOR, _LEAST_DAMPING)
+        if trial == 0 and _is_flat(objective, here, equations, gain / _PATIENCE**2):
+            break
         damping *= _DAMPING_FACTOR
     return here, damping
 

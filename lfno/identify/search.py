@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 
 # A move that failed waits until the error has fallen by this factor, or all others have failed too.
 _SECOND_CHANCE = 2.0
+_CHANGED = 1.02  # Short of this factor, it would fail again.
+_EXACT = 1e-300
 
 
 class Candidate(Protocol):
@@ -37,10 +39,10 @@ class Move(NamedTuple, Generic[C]):
 class Stop(StrEnum):
     """Why a search ended."""
 
-    TOLERANCE = "it reached the tolerance"
-    NO_GAIN = "no change to the model helped any more"
-    BUDGET = "its budget ran out"
-    TIME = "its time ran out"
+    TOLERANCE = "tolerance"
+    NO_GAIN = "no gain"
+    BUDGET = "budget"
+    TIME = "time"
 
 
 def improve(
@@ -51,6 +53,7 @@ def improve(
     tolerance: float,
     reserve: float = 0.0,
     prepare: Callable[[C], C] = lambda candidate: candidate,
+    failures: dict[Move[C], C] | None = None,
 ) -> tuple[C, Stop]:
     """Return the best model that the moves lead to, and why there is no better one.
 
@@ -60,23 +63,24 @@ def improve(
         tolerance: A validation error that needs no lowering.
         reserve: Work to leave unspent.
         prepare: Applied to each model that is taken, before any move starts from it.
+        failures: The model that each move last failed on. Pass the same one to a later search.
     """
     best = prepare(best)
-    failed_on: dict[int, C] = {}
+    failed_on = {} if failures is None else failures
     while effort.left > reserve:
         reached = best.evidence.validation <= tolerance
-        allowed = [index for index, move in enumerate(moves) if move.simplifies or not reached]
-        index = _next_move(allowed, failed_on, best)
-        if index is None:
+        allowed = [move for move in moves if move.simplifies or not reached]
+        move = _next_move(allowed, failed_on, best)
+        if move is None:
             return best, Stop.TOLERANCE if reached else Stop.NO_GAIN
-        failed_on[index] = best
-        for challenger in moves[index].propose(best):
+        failed_on[move] = best
+        for challenger in move.propose(best):
             log.debug("%6.1f %s: %s", effort.spent, challenger, challenger.evidence)
             if is_better(challenger.evidence, best.evidence) or (
                 reached and challenger.evidence.validation <= tolerance
             ):
                 best = prepare(challenger)
-                del failed_on[index]
+                del failed_on[move]
                 log.info("search: %s: validation error %.3g", best, best.evidence.validation)
                 break
             if effort.left <= reserve:
@@ -86,20 +90,23 @@ def improve(
     return best, Stop.TIME if effort.out_of_time else Stop.BUDGET
 
 
-def _next_move(allowed: list[int], failed_on: dict[int, C], best: C) -> int | None:
+def _next_move(allowed: list[Move[C]], failed_on: dict[Move[C], C], best: C) -> Move[C] | None:
     """Return the first move that looks promising, or else the one that has waited longest."""
-    untried = [index for index in allowed if failed_on.get(index) is not best]
-    for index in untried:
-        if index not in failed_on:
-            return index
-        if failed_on[index].evidence.training > _SECOND_CHANCE * best.evidence.training:
-            return index
-    return max(untried, key=lambda index: failed_on[index].evidence.training, default=None)
+    gains: dict[Move[C], float] = {}
+    for move in allowed:
+        if move not in failed_on:
+            return move
+        gain = failed_on[move].evidence.training / max(best.evidence.training, _EXACT)
+        if gain > _SECOND_CHANCE:
+            return move
+        if gain > _CHANGED or (move.simplifies and failed_on[move] is not best):
+            gains[move] = gain
+    return max(gains, key=gains.__getitem__, default=None)
 
 
 def best_of(candidates: Iterable[C]) -> C:
     """Return the winner when the rule is applied from the smallest model to the largest."""
-    best, *larger = sorted(candidates, key=lambda candidate: candidate.evidence.freedom)
+    best, *larger = sorted(candidates, key=lambda candidate: candidate.evidence.nominal)
     for challenger in larger:
         if is_better(challenger.evidence, best.evidence):
             best = challenger

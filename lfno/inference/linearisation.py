@@ -1,17 +1,24 @@
 """A Picard surrogate near an equilibrium: the linear system that an engineer would measure."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 import scipy.optimize
 import scipy.signal
 import torch
 from torch import Tensor
 from torch.autograd.functional import jacobian
 
+from lfno.dynamics.delays import Tap
+from lfno.dynamics.rest import rest_state
 from lfno.errors import InputError
 from lfno.inference.surrogate import Surrogate
-from lfno.operators.picard import Picard
+from lfno.dynamics.picard import Picard
+
+_HIGHEST_PADE = 40  # Good for a phase lag of some ten turns.
+_REAL = 1e-9  # A pole whose imaginary part is below this share of its size is real.
 
 
 @dataclass
@@ -43,11 +50,17 @@ class OperatingPoint:
             initial = rest.new_zeros(1, self.spec.channels("initial"))
             settled = operator.advance(rest, self.spec.spacing, initial=initial)[1].state[0]
             settled = settled[: self.size]  # Of an ensemble, the first member's.
-        self.inputs = rest[0, :, 0]
+        self.taps, self.inputs = operator.taps, rest.new_zeros(len(operator.taps))
+        """The model reads each input at one delay or several, and `inputs` has a value for each."""
         found = (
             self.equilibrium(self.inputs, guess) for guess in (settled, torch.zeros_like(settled))
         )
-        if (state := next((state for state in found if state is not None), None)) is None:
+        state = next((state for state in found if state is not None), None)
+        if operator.integrators:  # They never come to rest, but the other states do.
+            guess, step = operator.start.detach().cpu().double().T[-1:], self.spec.spacing[0]
+            with torch.no_grad():
+                state = rest_state(self.model, guess, self.inputs[None], step, operator.duration)[0]
+        if state is None:
             raise InputError(
                 "The model has no equilibrium under a constant input, so it has no linearisation."
             )
@@ -68,7 +81,7 @@ class OperatingPoint:
         """Return the modes, the most energetic first."""
         poles, vectors = np.linalg.eig(self.a.numpy())
         excited = (
-            np.linalg.norm(np.linalg.solve(vectors, self.b.numpy()), axis=1)
+            np.linalg.norm(np.linalg.pinv(vectors) @ self.b.numpy(), axis=1)
             if len(self.inputs)
             else 1
         )
@@ -85,16 +98,46 @@ class OperatingPoint:
         ]
         return sorted(kept, key=lambda mode: -mode.share)
 
-    def system(self) -> scipy.signal.StateSpace:
-        """Return the linearisation from forcing to response, in physical units."""
+    def tapped(self) -> tuple[scipy.signal.StateSpace, list[Tap]]:
+        """Return the linearisation from the forcing's taps to the response, in physical units."""
         statistics, count = self.spec.statistics, self.spec.channels("forcing")
         if not count:
             raise InputError("The surrogate takes no forcing, so it has no transfer function.")
-        inputs, outputs = (np.array(statistics[role].deviation) for role in ("forcing", "response"))
-        b, d = self.b.numpy()[:, :count] / inputs, self.d.numpy()[:, :count] / inputs
+        taps = [tap for tap in self.taps if tap.input < count]
+        inputs = np.array([statistics["forcing"].deviation[tap.input] for tap in taps])
+        outputs = np.array(statistics["response"].deviation)[:, None]
+        b, d = (x.numpy()[:, : len(taps)] / inputs for x in (self.b, self.d))
         return scipy.signal.StateSpace(
-            self.a.numpy(), b, outputs[:, None] * self.c.numpy(), outputs[:, None] * d
-        )
+            self.a.numpy(), b, outputs * self.c.numpy(), outputs * d
+        ), taps
+
+    def system(self) -> scipy.signal.StateSpace:
+        """Return the linearisation from forcing to response. Delays become Padé approximants."""
+        system, taps = self.tapped()
+        if not any(tap.delay for tap in taps):
+            return system
+        parts = zip(*(_pade(tap.delay, self.spec.band) for tap in taps), strict=True)
+        a, b, c, d = (scipy.linalg.block_diag(*matrices) for matrices in parts)
+        wiring = np.eye(self.spec.channels("forcing"))[[tap.input for tap in taps]]
+        return system * scipy.signal.StateSpace(a, b @ wiring, c, d @ wiring)
+
+
+def _pade(delay: float, band: float) -> tuple[np.ndarray, ...]:
+    """Return (A, B, C, D) of an all-pass filter that matches a delay over as much of a band as it can."""
+    if not delay:
+        return np.zeros((0, 0)), np.zeros((0, 1)), np.zeros((1, 0)), np.ones((1, 1))
+    order = min(math.ceil(delay * band / 2) + 2, _HIGHEST_PADE)
+    # The denominator is a Bessel polynomial, whose roots SciPy knows without expanding it.
+    poles = 2 * scipy.signal.besselap(order, norm="delay")[1] / delay
+    system = scipy.signal.StateSpace(*_pade(0, band))
+    for pole in poles[poles.imag > -_REAL * np.abs(poles)]:
+        rate, size = -pole.real, abs(pole)
+        if pole.imag > _REAL * size:
+            section = [[0, size], [-size, -2 * rate]], [[0], [1]], [[0, -4 * rate]], [[1]]
+        else:
+            section = [[-rate]], [[1]], [[2 * rate]], [[-1]]
+        system = system * scipy.signal.StateSpace(*section)
+    return system.A, system.B, system.C, system.D
 
 
 def linearise(surrogate: Surrogate) -> scipy.signal.StateSpace:

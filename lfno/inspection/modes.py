@@ -1,6 +1,7 @@
 """A state-space model's modes, frequency response and nonlinearity."""
 
 import math
+from collections import Counter
 
 import numpy as np
 import torch
@@ -8,17 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from datamodules import Splits
-from lfno.core import fixed_point
-from lfno.core.interpolation import stage_inputs
+from lfno.dynamics import fixed_point
 from lfno.data import INPUTS, Trajectories
 from lfno.inference.linearisation import OperatingPoint
 from lfno.inference.surrogate import Surrogate
-from lfno.operators.picard import Picard
+from lfno.dynamics.picard import Picard
 from lfno.reporting.plots import MAX_CHANNELS_SHOWN, label, panels, reciprocal
 from lfno.reporting.spectra import transfer
 from lfno.verdict import Grade
 
 _UNDAMPED = 5e-5  # A damping ratio nearer to zero than this prints as zero.
+_STILL = 1e-3  # A pole that moves this little within a window is at zero.
 
 
 def show(surrogate: Surrogate, splits: Splits, grade: Grade, anyway: bool) -> dict[str, Figure]:
@@ -35,16 +36,28 @@ def show(surrogate: Surrogate, splits: Splits, grade: Grade, anyway: bool) -> di
 
 
 def _print_modes(operator: Picard, point: OperatingPoint) -> None:
-    tanh, square, cube = operator.units
+    counts = Counter(unit.name for unit in operator.units)
+    units = ", ".join(f"{count} {name}" for name, count in counts.items()) or "no"
     ensemble = f"The first of {len(operator.members)} members: " if operator.peers else ""
-    print(
-        f"{ensemble}{point.size} states; {tanh} tanh, {square} square and {cube} cube units; "
-        f"{operator.interpolation} interpolation\n"
-    )
+    print(f"{ensemble}{point.size} states; {units} units; {operator.interpolation} interpolation")
     unit = point.spec.unit("axes", 0) or "s"  # A file's times are converted to seconds on reading.
     cyclic = "Hz" if unit == "s" else f"/{unit}"
-    print(f"{'natural frequency':>32}{'damping ratio':>16}{'share':>8}")
-    for mode in point.modes():
+    if operator.integrators:
+        print(f"{operator.integrators} integrator(s)")
+    names = point.spec.names
+    for (output, index), delay in np.ndenumerate(
+        operator.delays[:, : point.spec.channels("forcing")]
+    ):
+        if delay:
+            pair = f"{names['forcing'][index]} to {names['response'][output]}"
+            print(f"dead time from {pair}: {delay:.4g} {unit}")
+    print(f"\n{'natural frequency':>32}{'damping ratio':>16}{'share':>8}")
+    modes = point.modes()
+    still = sorted(modes, key=lambda mode: mode.frequency)[: operator.integrators]
+    for mode in modes:
+        if mode in still and mode.frequency * point.spec.extent[0] < _STILL:
+            print(f"{'integrator':>32}{'':16}{mode.share:8.1%}")
+            continue
         print(
             f"{mode.frequency:11.5g} rad/{unit}{mode.frequency / (2 * math.pi):12.5g} {cyclic}"
             f"{mode.damping:16.4f}{mode.share:8.1%}",
@@ -55,9 +68,11 @@ def _print_modes(operator: Picard, point: OperatingPoint) -> None:
 
 def plot_bode(point: OperatingPoint) -> Figure:
     """Draw the gain and phase of the linearisation, from each input to each output."""
-    system, spec = point.system(), point.spec
+    (system, taps), spec = point.tapped(), point.spec
     frequencies = np.geomspace(0.5 / spec.extent[0], np.pi / spec.spacing[0], 600)
-    response = transfer(system, frequencies)
+    lags = np.exp(-1j * frequencies[:, None, None] * [tap.delay for tap in taps])
+    wiring = np.eye(spec.channels("forcing"))[[tap.input for tap in taps]]
+    response = (transfer(system, frequencies) * lags) @ wiring
     inputs = spec.names["forcing"][:MAX_CHANNELS_SHOWN]
     figure, rows = panels(2, len(inputs), (7, 3))
     for i, (gain, phase) in enumerate(rows.T):
@@ -85,7 +100,7 @@ def plot_nonlinearity(
     signal, apart = surrogate.encode(data[:16].tensors(INPUTS), (data.response.shape[2],))
     start = operator.with_constant(apart.get("initial"), len(signal)) @ operator.start.double().T
     substeps = operator.substeps(step)
-    drive = stage_inputs(signal.double(), operator.interpolation, substeps)
+    drive = operator.drive(signal.double(), step)
     states, outputs = fixed_point.march(point.model, start, drive, step / substeps)
     inputs = drive[:, :, 0]
     remainder = (
@@ -120,7 +135,7 @@ def _draw_static_curve(axes: Axes, surrogate: Surrogate, point: OperatingPoint) 
     for end in (statistics.low[0], statistics.high[0]):
         state, inputs = point.state, point.inputs.clone()
         for level in np.linspace(0, (end - statistics.centre[0]) / statistics.deviation[0], 100):
-            inputs[0] = level
+            inputs[[tap.input == 0 for tap in point.taps]] = level
             if (found := point.equilibrium(inputs, state)) is None:
                 break
             state, output = found, point.model.observe(found, inputs)

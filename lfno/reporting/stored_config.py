@@ -4,7 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-_MOVED_CLASSES: dict[str, str] = {}
+_MOVED_CLASSES = {
+    "lfno.operators.picard.Picard": "lfno.Picard",
+    "lfno.training.FieldPicardModule": "lfno.training.PicardModule",
+    "lfno.training.RecordPicardModule": "lfno.training.PicardModule",
+    "lfno.training.field_picard.FieldPicardModule": "lfno.training.PicardModule",
+    "lfno.training.record_picard.RecordPicardModule": "lfno.training.PicardModule",
+}
 """The class paths that earlier releases stored, with those that took their place."""
 
 _FORMAT_1_OPTIONS: dict[str, dict[str, Any]] = {

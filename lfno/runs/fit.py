@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ from lfno.training.checkpoints import AtomicCheckpointIO, BestAndLast
 from lfno.training.curve import LearningCurve
 from lfno.training.interruption import Resumable
 from lfno.training.progress import FitProgress
+
+_JOURNAL = "search"  # The folder that holds a search's progress until there is a checkpoint.
 
 
 class SeveralDevicesError(InputError):
@@ -131,7 +134,7 @@ class _Fit:
         """Have the model find its starting surrogate, by any search, before Lightning's fit."""
         ranks.connect(self.trainer)
         started = time.monotonic()
-        model.trainer = self.trainer
+        model.trainer, model.journal = self.trainer, self.run.folder / _JOURNAL
         self.trainer.datamodule = self.experiment.datamodule  # type: ignore[attr-defined]
         model.setup("fit")
         self.curve.seconds += time.monotonic() - started
@@ -143,6 +146,8 @@ class _Fit:
             os.environ["OMP_NUM_THREADS"] = "1"
             torch.set_num_threads(1)
         trainer.fit(model, self.experiment.datamodule, ckpt_path=state, weights_only=True)
+        if trainer.is_global_zero:
+            shutil.rmtree(run.folder / _JOURNAL, ignore_errors=True)
         if not trainer.strategy.broadcast(run.curve.exists()):
             raise InputError("The fit took no step. Raise `--trainer.max_epochs`.")
         was_finished = state and not self.resumable.trained and run.metrics.exists()

@@ -2,6 +2,7 @@
 
 import math
 import time
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -39,6 +40,8 @@ class OperatorModule(LightningModule):
             self.surrogate = operator.train()
         self.stopped: Stop | None = None
         """Why the search stopped, if there was one."""
+        self.journal: Path | None = None
+        """A folder in which a search may keep its progress, so as to resume after a kill."""
         self.test_predictions: list[Tensor] | None = None
         """If this is a list, testing adds its predictions to it, on the CPU."""
         self.samples_seen = 0

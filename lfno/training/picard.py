@@ -1,125 +1,126 @@
-"""Training the Picard operator: a search for its size, then Levenberg-Marquardt on all the data."""
+"""Training a Picard operator: a search for its form, and then a descent on all of the data."""
 
+import hashlib
 import math
 import time
 from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any, ClassVar, cast
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from threadpoolctl import threadpool_limits
+from torch import Tensor
 from torch.optim import Optimizer
 
 from lfno.data import DataSpec, Trajectories
 from lfno.errors import InputError
+from lfno.identify.effort import Effort
+from lfno.identify.method import Experiments, Method, Refinement
+from lfno.identify.methods import method_for
 from lfno.inference import checkpoint as checkpoint_format
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
-from lfno.operators.picard import Picard
-from lfno.training.growth import RIDGE
-from lfno.training.least_squares import LeastSquares, Simulation
-from lfno.training.marquardt import LevenbergMarquardt
 from lfno.training.module import OperatorModule
 from lfno.training.ranks import on_rank_zero
 from lfno.training.schedules import charge, seconds_left
-from lfno.training.search import Search, stride_for
+
+_SEARCH_SHARE = 0.8  # Of `max_time`.
+_WARM_UP = 0.5  # The work of a search that only serves to compile the kernels.
 
 
 class PicardModule(OperatorModule):
-    """Fits `lfno.Picard` by Levenberg-Marquardt, one iteration for each batch.
+    """Fits `lfno.Picard` or `lfno.FieldPicard`.
 
-    Before the fit, a search chooses the size and the starting weights. The best linear model that
-    it finds is tested too, as `test/linear_nrmse` and `test/linear_rel_l2`.
+    A search finds the model's form and weights before the fit. Each training step is then one of
+    Levenberg-Marquardt on all of the data, until those gain no more. The best linear model is
+    tested too, as `test/linear_nrmse` and `test/linear_rel_l2`.
 
     Args:
         operator: The operator to train.
-        tolerance: The search stops at the first model with this validation error.
-        search_budget: The most work the search may do, in about seconds on two cores.
+        tolerance: The search stops at the first model with this validation error. By default 1e-5,
+            or 2e-5 on fields.
+        search_budget: The most work the search may do, in about seconds on one core. By default
+            90, and more for long records.
     """
 
-    trains: ClassVar[type[nn.Module]] = Picard
-    search: ClassVar[Any] = Search
     search_options = "tolerance", "search_budget"
 
     def __init__(
         self,
         operator: Blueprint | Surrogate,
         *,
-        tolerance: float = 1e-5,
-        search_budget: float = 60.0,
+        tolerance: float | None = None,
+        search_budget: float | None = None,
     ) -> None:
         super().__init__(operator)
-        if not issubclass(self.blueprint.kind, self.trains):
-            raise InputError(
-                f"{type(self).__name__} trains lfno.{self.trains.__name__}, not "
-                f"{self.blueprint.kind.__name__}."
-            )
-        if not (tolerance >= 0 and 0 < search_budget < math.inf):
+        self._method_class = method_for(self.blueprint.kind)
+        self.tolerance = self._method_class.tolerance if tolerance is None else tolerance
+        if not (self.tolerance >= 0 and (search_budget is None or 0 < search_budget < math.inf)):
             raise InputError(
                 "`tolerance` cannot be negative, and `search_budget` must be positive."
             )
-        self.automatic_optimization = False
-        self.tolerance, self.search_budget = tolerance, search_budget
+        self.automatic_optimization, self.search_budget = False, search_budget
         self._linear: dict[str, Any] | None = None
+        self._notes: dict[str, Any] = {}
+        """What the refinement goes on from, under the fingerprint of the data that it is for."""
+        self._refinement: Refinement | None = None
 
-    @property
-    def ridge(self) -> float:
-        """The pull to small weights."""
-        return RIDGE
+    def _method(self) -> Method:
+        data, splits = self.data, self.data.splits
+        train, validation = splits.train.in_memory(), splits.validation.in_memory()
+        return self._method_class(
+            Experiments(data.spec, splits.spacing, train, validation, splits.records)
+        )
 
     def build(self, spec: DataSpec) -> Surrogate:
-        chosen, self._linear, self.stopped, seconds = on_rank_zero(partial(self._search, spec))
+        chosen, self._linear, self.stopped, notes, seconds = on_rank_zero(self._search)
+        self._notes = {self._fingerprint(): notes}
         charge(self.trainer, seconds)
         return checkpoint_format.restore(chosen, self.blueprint.kind)
 
-    def _search(self, spec: DataSpec) -> list[Any]:
-        """Return the chosen model, the linear one, why the search stopped, and its seconds."""
-        started, splits = time.monotonic(), self.data.splits
-        search = partial(
-            self.search,
-            self.blueprint,
-            spec,
-            splits.train.in_memory(),
-            splits.validation.in_memory(),
-            tolerance=self.tolerance,
-            budget=self.search_budget,
-        )
-        if (seconds := 0.8 * seconds_left(self.trainer)) < math.inf:
-            with torch.random.fork_rng(devices=[]):
-                search(seconds=0).run()  # Compiles the kernels, outside `max_time`.
-            started = time.monotonic()
-        searching = search(seconds=seconds)
-        found = map(checkpoint_format.snapshot, searching.run())
-        return [*found, searching.stopped, time.monotonic() - started]
+    def _search(self) -> list[Any]:
+        """Return the chosen and the linear model, why it stopped, its notes and its seconds."""
+        method, seed = self._method(), int(torch.randint(2**31, ()))
+        if (seconds := _SEARCH_SHARE * seconds_left(self.trainer)) < math.inf:
+            method.search(self.blueprint, Effort(_WARM_UP), self.tolerance, seed)
+        started = time.monotonic()
+        effort = Effort(self.search_budget or method.budget(), seconds, self.journal)
+        with _one_blas_thread():
+            found = method.search(self.blueprint, effort, self.tolerance, seed)
+        snapshots = map(checkpoint_format.snapshot, (found.surrogate, found.linear))
+        return [*snapshots, found.stop.value, found.notes, time.monotonic() - started]
+
+    def _fingerprint(self) -> str:
+        spec, count = self.data.spec, len(self.data.splits.train)
+        return hashlib.sha256(repr((spec.statistics, spec.shape, count)).encode()).hexdigest()
 
     def configure_optimizers(self) -> Optimizer:
-        return LevenbergMarquardt(
-            own_weights(self.surrogate.operator), damping=1e-6, ridge=self.ridge
-        )
-
-    def simulator(self, batch: Trajectories) -> Callable[[], Any]:
-        """Return what simulates a batch at the current weights."""
-        operator = cast(Picard, self.surrogate.operator)
-        problem = LeastSquares.of(self.surrogate, batch, self.data.splits.spacing[0], self._stride)
-        return partial(problem.before_blow_up(operator).simulate, operator)
-
-    @cached_property
-    def _stride(self) -> int:
-        # At half the search's step, the integrator's own error is a sixteenth.
-        options, splits = self.surrogate.blueprint.options, self.data.splits
-        given = {name: value for name, value in options.items() if value is not None}
-        return max(1, stride_for(given, splits.spacing[0], splits.train.in_memory()) // 2)
+        # An ensemble's other members stay as found.
+        named = self.surrogate.operator.named_parameters()
+        return _Stepping([weight for name, weight in named if not name.startswith("peers.")], {})
 
     def training_step(self, batch: Trajectories) -> None:
-        simulate = self.simulator(batch)
-
-        def mean_over_ranks(value: Tensor) -> Tensor:
-            weighted = value * batch.share if batch.share else torch.zeros_like(value)
-            return self.trainer.strategy.reduce(weighted.to(self.device)).cpu()
-
         optimizer: Any = self.optimizers()
-        loss = optimizer.step(evaluate=lambda: _Shared(simulate(), mean_over_ranks))
+        loss, could_gain = optimizer.step(take=self._take_a_step)
         self.record_loss(torch.tensor(loss, device=self.device), batch)
+        self.trainer.should_stop = self.trainer.should_stop or not could_gain
+
+    def _take_a_step(self) -> tuple[float, bool]:
+        loss, could_gain, notes, weights = on_rank_zero(self._refine)
+        self._notes = {self._fingerprint(): notes}
+        self.surrogate.load_state_dict(weights)
+        return loss, could_gain
+
+    def _refine(self) -> tuple[float, bool, dict[str, Any], dict[str, Tensor]]:
+        if self._refinement is None:
+            notes = self._notes.get(self._fingerprint(), {})
+            self._refinement = self._method().refinement(self.surrogate, notes)
+        with _one_blas_thread():
+            loss, could_gain = self._refinement.step()
+        weights = {name: x.cpu() for name, x in self.surrogate.state_dict().items()}
+        return loss, could_gain, self._refinement.notes(), weights
+
+    def on_fit_end(self) -> None:
+        self._refinement = None
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -142,25 +143,22 @@ class PicardModule(OperatorModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["linear"] = self._linear
+        checkpoint["linear"], checkpoint["refinement"] = self._linear, self._notes
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        self._linear = checkpoint.get("linear")
+        self._linear, self._notes = checkpoint.get("linear"), checkpoint.get("refinement", {})
 
 
-def own_weights(operator: nn.Module) -> list[Tensor]:
-    """Return the weights, less those of an ensemble's other members, which stay as found."""
-    return [x for name, x in operator.named_parameters() if not name.startswith("peers.")]
+def _one_blas_thread() -> threadpool_limits:
+    """The windows have the threads, and a seed then repeats on any number of them."""
+    return threadpool_limits(limits=1, user_api="blas")
 
 
-class _Shared:
-    """One rank's simulation, seen as the whole batch's: the normal equations add over samples."""
+class _Stepping(Optimizer):
+    """Lets Lightning count a refinement's steps, and run its hooks around them."""
 
-    def __init__(self, local: Simulation, mean: Callable[[Tensor], Tensor]) -> None:
-        self.local, self.mean = local, mean
-        self.loss = float(mean(local.errors.mean()))
-
-    def linearise(self) -> tuple[Tensor, Callable[["_Shared"], Tensor]]:
-        curvature, pull_back = self.local.linearise()
-        return self.mean(curvature), lambda other: self.mean(pull_back(other.local))
+    def step(self, closure: Any = None, *, take: Callable[[], Any]) -> Any:  # type: ignore[override]
+        if closure is not None:
+            closure()
+        return take()

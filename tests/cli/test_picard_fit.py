@@ -3,14 +3,10 @@ import json
 import numpy as np
 import pytest
 import scipy.io
-import scipy.signal
 import torch
 
 import lfno
 from datamodules import Duffing, Multisine, SimulatedData
-from lfno.data import DataSpec, Trajectories
-from lfno.training import Blueprint
-from lfno.training.search import Search
 
 TASK = "--task duffing_c05 --data.samples 40 --data.steps 1024 --operator picard"
 
@@ -103,15 +99,3 @@ def test_held_inputs_initial_states_and_parameters_from_a_file(lfno_cli, tmp_pat
     )
     assert metrics(tmp_path / "run")["test/rel_l2"] < 1e-5
     assert lfno.load(tmp_path / "run").operator.interpolation == "hold"
-
-
-def test_a_long_quiet_start_does_not_fool_the_search():
-    forcing = np.random.default_rng(0).normal(size=(6, 1, 5000)) * (np.arange(5000) > 4200)
-    data = Trajectories(
-        torch.tensor(scipy.signal.lfilter([0, 0.2], [1, -0.8], forcing)), torch.tensor(forcing)
-    )
-    blueprint = Blueprint(lfno.Picard, states=1, units=(0, 0, 0))
-    found, _ = Search(
-        blueprint, DataSpec.of(data, (0.1,)), data[:4], data[4:], tolerance=1e-5, budget=5
-    ).run()
-    assert (found.respond(data) - data.response).abs().max() < 1e-4

@@ -17,7 +17,9 @@ from lfno.data import Trajectories
 from lfno.errors import FailedModelWarning
 from lfno.inference import checkpoint
 from lfno.training import Blueprint, PicardModule
-from lfno.training.record_search import RecordSearch
+from lfno.identify.effort import Effort
+from lfno.identify.method import Experiments
+from lfno.identify.rigs.method import RigMethod
 
 pytestmark = pytest.mark.filterwarnings("ignore::lfno.ExtrapolationWarning")
 
@@ -200,22 +202,16 @@ class Given(TrajectoryData):
 
 def test_an_ensemble_never_learns_from_validation_data():
     forcing, mask = torch.tensor(excitation(0, 300))[None, None], (torch.arange(300) >= 240)[None]
-    weights = []
+    form = {"states": 1, "units": (2, 0, 0), "general": True, "delay": 0, "interpolation": "hold"}
+    weights, blueprint = [], Blueprint(lfno.Picard, members=2, integrators=0, **form)
     for shift in (0.0, 0.05):
         torch.manual_seed(0)
         response = torch.tensor(lag(forcing)).tanh() + shift * mask
         train = Trajectories(response, forcing).in_time(slice(240))
         held_out = Trajectories(response, forcing, mask=mask)
         data = Given(Splits(train, held_out, held_out, (1.0,), warm_up=0))
-        search = RecordSearch(
-            Blueprint(lfno.Picard, states=1, members=2),
-            data.spec,
-            train,
-            held_out,
-            tolerance=0,
-            budget=9,
-        )
-        weights.append(search.run()[0].respond(train))
+        method = RigMethod(Experiments(data.spec, (1.0,), train, held_out))
+        weights.append(method.search(blueprint, Effort(9), 0, seed=0).surrogate.respond(train))
     torch.testing.assert_close(*weights)
 
 

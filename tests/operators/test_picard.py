@@ -11,9 +11,8 @@ from torch.testing import assert_close
 
 import lfno
 from lfno.data import DataSpec, Trajectories
-from lfno.training import Blueprint, least_squares
-from lfno.training.growth import balance, embed
-from lfno.training.least_squares import LeastSquares
+from lfno.dynamics.element import elements
+from lfno.training import Blueprint
 
 
 def stirred(operator, size=0.05):
@@ -155,7 +154,7 @@ def test_gradcheck_for_weights_forcing_and_initial_state(iterations, start):
 
 
 def test_the_kernel_matches_the_plain_march_beyond_the_units_reach():
-    operator, forcing = picard(), 3 * waves(times(30))
+    operator, forcing = picard(units=dict.fromkeys(elements(), 1)), 3 * waves(times(30))
     operator.reach.fill_(0.5)
     results = []
     for context in (torch.enable_grad, lfno.plain_definitions):
@@ -189,9 +188,10 @@ def surrogate_and_data(**options):
     st.sets(st.integers(1, 60), max_size=6),
     st.sampled_from(["cubic", "linear", "hold"]),
     st.sampled_from([None, 0.001]),
+    st.sampled_from([None, 0.008, [[0.0, 0.031], [0.0007, 0.031]]]),
 )
-def test_streaming_gives_what_one_call_does(cuts, rule, max_step):
-    surrogate, data = surrogate_and_data(interpolation=rule, max_step=max_step)
+def test_streaming_gives_what_one_call_does(cuts, rule, max_step, delay):
+    surrogate, data = surrogate_and_data(interpolation=rule, max_step=max_step, delay=delay)
     constants = {"initial": data.initial, "parameters": data.parameters}
     stream = surrogate.stream(**constants)
     pieces = [
@@ -200,40 +200,6 @@ def test_streaming_gives_what_one_call_does(cuts, rule, max_step):
     np.testing.assert_allclose(
         np.concatenate(pieces, axis=2), surrogate.predict(data.forcing, **constants), atol=1e-12
     )
-
-
-@pytest.mark.parametrize("kept", [0, 2**25])
-def test_the_normal_equations_match_autograd_in_any_blocks(monkeypatch, kept):
-    monkeypatch.setattr(least_squares, "_BLOCK", kept)
-    monkeypatch.setattr(least_squares, "_KEPT", kept)
-    surrogate, data = surrogate_and_data()
-    data.mask = torch.arange(61) < torch.tensor([61, 20, 45, 61, 7])[:, None]
-    data.response[::2, 0, 3:9] = torch.nan
-    problem, weights = LeastSquares.of(surrogate, data, 0.002), list(surrogate.parameters())
-    simulation = problem.simulate(surrogate.operator)
-    curvature, pull_back = simulation.linearise()
-    scaled = surrogate.normalisers["response"].scale(
-        data.masked(surrogate.respond(data) - data.response)
-    )
-    residuals = (
-        scaled.mT * problem.weights[..., None] / (5 * simulation.errors[:, None, None]).sqrt()
-    )
-    rows = [
-        torch.autograd.grad(r, weights, retain_graph=True) for r in residuals[data.mask].flatten()
-    ]
-    jacobian = torch.stack([torch.cat([part.flatten() for part in row]) for row in rows])
-    assert_close(curvature, jacobian.T @ jacobian, atol=1e-6, rtol=1e-5)
-    assert_close(
-        pull_back(simulation), residuals[data.mask].flatten() @ jacobian, atol=1e-6, rtol=1e-5
-    )
-
-
-def test_balancing_and_enlarging_change_no_output():
-    (small, data), (large, _) = surrogate_and_data(), surrogate_and_data(states=5, units=(3, 3, 1))
-    before = small.respond(data)
-    balance(small.operator, LeastSquares.of(small, data, 0.002))
-    embed(small.operator, large.operator)
-    assert_close(large.respond(data), before)
 
 
 def test_a_blow_up_is_an_error_that_names_the_sample():
@@ -247,3 +213,59 @@ def test_polynomials_turn_linear_past_their_reach():
     model = picard(1, 1, states=1, units=(0, 1, 1)).state_space()._replace(reach=torch.ones(2))
     far = model.features(torch.tensor([[100.0], [200.0], [300.0]]).double(), torch.zeros(3, 1))
     assert math.isclose(far.diff(n=2, dim=0).abs().max().item(), 0, abs_tol=1e-9)
+
+
+@pytest.mark.parametrize("name", elements())
+@given(st.floats(-3, 3), st.floats(-3, 3))
+def test_an_elements_slopes_are_its_derivatives(name, a, b):
+    arguments = torch.tensor([a + 1e-3 * math.pi, b], dtype=torch.float64, requires_grad=True)
+    value, *slopes = elements()[name].evaluate(*arguments, torch.tensor(2.0).double())
+    assert_close(torch.stack(slopes), torch.autograd.grad(value, arguments)[0])
+
+
+@pytest.mark.parametrize("delay", [0.5, 0.537])
+def test_a_delay_shifts_the_response(delay):
+    late, prompt, t = picard(delay=delay), picard(), times(400, 4.0)
+    expected = prompt(waves((t - delay).clamp(min=0)) ** 4, (0.01,))
+    assert_close(late(waves(t) ** 4, (0.01,)), expected, atol=1e-5, rtol=0)
+
+
+def test_outputs_within_a_dead_time_do_not_spoil_the_estimated_state():
+    operator, forcing = (
+        picard(1, 1, delay=1.0, interpolation="hold"),
+        torch.randn(1, 1, 300).double(),
+    )
+    with torch.no_grad():
+        truth = operator(forcing, (0.1,))[:, :, 100:]
+        later = operator(forcing[:, :, 100:], (0.1,), measured=truth[:, :, :30])
+    assert_close(later[:, :, 10:], truth[:, :, 10:], atol=1e-5, rtol=0)
+
+
+def test_the_linearisation_holds_the_delays():
+    delays = [[0.0, 0.01], [0.004, 0.01]]
+    surrogate, _ = surrogate_and_data(delay=delays, units=(0, 0, 0))
+    surrogate.spec.band = 500.0
+    system, frequency, t = lfno.linearise(surrogate), 150.0, 0.0002 * np.arange(20_000)
+    gain = system.C @ np.linalg.solve(1j * frequency * np.eye(len(system.A)) - system.A, system.B)
+    constants = {"initial": np.zeros((2, 1)), "parameters": np.zeros((2, 1))}
+    forcing = np.stack([np.outer([0, 1], np.sin(frequency * t)), np.zeros((2, len(t)))])
+    driven, idle = surrogate.predict(forcing, **constants, spacing=(0.0002,), return_in_range=True)[
+        0
+    ]
+    expected = ((gain + system.D)[:, 1:] * np.exp(1j * frequency * t)).imag
+    np.testing.assert_allclose((driven - idle)[:, -100:], expected[:, -100:], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"delay": -1.0}, "negative"),
+        ({"delay": [[0.1, 0.1]]}, "one for each output"),
+        ({"units": {"fiction": 1}}, "no element 'fiction'"),
+        ({"integrators": 4}, "number of `integrators`"),
+        ({"states": 10**6}, "512"),
+    ],
+)
+def test_wrong_options_are_refused(options, cause):
+    with pytest.raises(lfno.InputError, match=cause):
+        picard(**options)

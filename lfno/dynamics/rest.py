@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from lfno.core import fixed_point
-from lfno.core.state_space import StateSpace
+from lfno.dynamics import fixed_point
+from lfno.dynamics.state_space import StateSpace
 
 _NEWTON_STEPS = 30
 _SHARES = 1.0, 0.5, 0.1, 0.01, 0.0  # Of a Newton step; the one that leaves the least rate is taken.
@@ -25,7 +25,7 @@ def rest_state(
         speeds = torch.linalg.eigvals(model.jacobian(guess, inputs).nan_to_num()).abs()
         frozen = (speeds * duration < _FROZEN).sum(1)
         state = guess
-        if len(model.kinds):
+        if model.units:
             steps = min(round(duration / step) + 1, _MOST_STEPS)
             drive = inputs[:, None, None].expand(-1, steps, 3, -1)
             settled = fixed_point.march(model, guess, drive, step)[0][:, -1]

@@ -9,29 +9,30 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lfno.core.cpu import marching
-from lfno.core.dispatch import as_array, share_threads, tuned_path
-from lfno.core.state_space import StateSpace, etd_tableau
+from lfno.core.dispatch import as_array, tuned_path
+from lfno.dynamics import marching
+from lfno.dynamics.state_space import StateSpace, etd_tableau
+from lfno.dynamics.step import Stepper
 
 _BLOCK = 2**13  # Steps differentiated at a time, so that the temporaries stay in cache.
 
 
 def iterate(
     model: StateSpace, start: Tensor, drive: Tensor, step: float, iterations: int
-) -> Tensor:
-    """Return the states after some Picard iterations, as (batch, time, state).
+) -> tuple[Tensor, Tensor]:
+    """Return the states and outputs after some Picard iterations, as (batch, time, channel).
 
     The integral over each step is the march's own, so the march is the exact limit.
     """
     tableau = etd_tableau(model.linear, step)
-    transition = tableau[-1, :, : len(model.dynamics)]
+    transition = tableau[-1, :, :, 0]
     sources = start.new_zeros(len(start), drive.shape[1] - 1, start.shape[1])
     states = _propagate(transition, start, sources)
     for _ in range(iterations):
         before = states[:, :-1]
         sources = model.advance(tableau, before, drive[:, :-1]) - before @ transition.T
         states = _propagate(transition, start, sources)
-    return states
+    return states, model.observe(states, drive[:, :, 0])
 
 
 def _propagate(transition: Tensor, start: Tensor, sources: Tensor) -> Tensor:
@@ -50,11 +51,10 @@ def march(model: StateSpace, start: Tensor, drive: Tensor, step: float) -> tuple
     All tensors are float64 on the CPU, and `drive` is as `stage_inputs` gives it.
     """
     if tuned_path(drive) and not torch.is_grad_enabled():
-        tableau = _remembered_tableau(as_array(model.linear).tobytes(), step)
-        return run_kernel(kernel_model(model, tableau), start, drive)
+        return _run_kernel(stepper(model, step), start, drive)
     tableau = etd_tableau(model.linear, step)
     if tuned_path(drive):
-        states = _March.apply(start, drive, tableau, *model)
+        states = _March.apply(start, drive, tableau, model.dynamics, model.hidden, model, step)
     else:
         steps = [start]
         for stage_inputs in drive.unbind(1)[:-1]:
@@ -63,31 +63,21 @@ def march(model: StateSpace, start: Tensor, drive: Tensor, step: float) -> tuple
     return states, model.observe(states, drive[:, :, 0])
 
 
-@lru_cache(maxsize=8)
-def _remembered_tableau(linear: bytes, step: float) -> Tensor:
+def stepper(model: StateSpace, step: float) -> Stepper:
+    """Lay a model on the CPU out for the kernels."""
+    tableau = _remembered_tableau(as_array(model.linear).tobytes(), step)
+    return Stepper.of(list(map(as_array, model[:-1])), model.units, tableau)
+
+
+@lru_cache(maxsize=64)  # Enough for every member of an ensemble.
+def _remembered_tableau(linear: bytes, step: float) -> np.ndarray:
     """Its matrix exponentials cost as much as marching two thousand steps."""
     matrix = torch.tensor(np.frombuffer(linear))
-    return etd_tableau(matrix.view(math.isqrt(len(matrix)), -1), step)
+    return etd_tableau(matrix.view(math.isqrt(len(matrix)), -1), step).numpy()
 
 
-def kernel_model(model: StateSpace, tableau: Tensor) -> tuple[np.ndarray, ...]:
-    """Return the arrays that the marching kernels take."""
-    return tuple(map(as_array, (*model, tableau)))
-
-
-def run_kernel(
-    arrays: tuple[np.ndarray, ...], start: Tensor, drive: Tensor, lengths: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """March with no gradient. Past a sample's length, its states and outputs are zero."""
-    batch, steps = drive.shape[:2]
-    states, outputs = (
-        np.zeros((batch, steps, start.shape[1])),
-        np.zeros((batch, steps, len(arrays[2]))),
-    )
-    states[:, 0] = as_array(start)
-    share_threads()
-    counts = np.full(batch, steps) if lengths is None else as_array(lengths)
-    marching.march(arrays, as_array(drive), counts, states, outputs)
+def _run_kernel(model: Stepper, start: Tensor, drive: Tensor) -> tuple[Tensor, Tensor]:
+    states, outputs = marching.march(model, as_array(start), as_array(drive))
     return torch.from_numpy(states), torch.from_numpy(outputs)
 
 
@@ -96,21 +86,27 @@ class _March(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, start: Tensor, drive: Tensor, tableau: Tensor, *weights: Tensor
+        ctx: Any,
+        start: Tensor,
+        drive: Tensor,
+        tableau: Tensor,
+        dynamics: Tensor,
+        hidden: Tensor,
+        model: StateSpace,
+        step: float,
     ) -> Tensor:
-        states, _ = run_kernel(kernel_model(StateSpace(*weights), tableau), start, drive)
-        ctx.save_for_backward(states, drive, tableau, *weights)
+        ctx.model, ctx.stepper = model, stepper(model, step)
+        states, _ = _run_kernel(ctx.stepper, start, drive)
+        ctx.save_for_backward(states, drive, tableau, dynamics, hidden)
         return states
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        states, drive, tableau, *weights = (tensor.detach() for tensor in ctx.saved_tensors)
-        model, adjoint = StateSpace(*weights), gradient.clone(memory_format=torch.contiguous_format)
-        share_threads()
-        marching.march_adjoint(
-            kernel_model(model, tableau), as_array(drive), as_array(states), adjoint.numpy()
-        )
+        states, drive, tableau, dynamics, hidden = (x.detach() for x in ctx.saved_tensors)
+        model = ctx.model._replace(dynamics=dynamics, hidden=hidden)
+        adjoint = gradient.clone(memory_format=torch.contiguous_format)
+        marching.march_adjoint(ctx.stepper, as_array(drive), as_array(states), adjoint.numpy())
         leaves = [x.requires_grad_() for x in (tableau, model.dynamics, model.hidden)]
         totals, for_drive = list(map(torch.zeros_like, leaves)), torch.zeros_like(drive)
         steps, count = states.shape[1] - 1, max(1, _BLOCK // max(len(states), 1))
@@ -120,7 +116,7 @@ class _March(torch.autograd.Function):
                 inputs = drive[:, times].requires_grad_()
                 advanced = model.advance(tableau, states[:, times], inputs)
             for_drive[:, times], *parts = torch.autograd.grad(
-                advanced, [inputs, *leaves], adjoint[:, 1:][:, times]
+                advanced, [inputs, *leaves], adjoint[:, 1:][:, times], materialize_grads=True
             )
             totals = list(map(torch.add, totals, parts))
-        return adjoint[:, 0], for_drive, *totals, None, None, None
+        return adjoint[:, 0], for_drive, *totals, None, None

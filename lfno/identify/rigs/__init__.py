@@ -1,0 +1,1 @@
+"""Identifying `lfno.Picard`: systems with no space axis. Time is counted in samples here."""

@@ -1,0 +1,258 @@
+"""Fitting candidates to one rig's data, and gathering the evidence on each."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lfno.dynamics.marching import seconds_a_step
+from lfno.dynamics.estimation import free_run
+from lfno.identify.effort import Effort
+from lfno.identify.evidence import Evidence, correlation_length
+from lfno.identify.marquardt import FIRST_DAMPING, Solution, Status
+from lfno.identify.rigs.model import Model, Sampling
+from lfno.identify.rigs.noise import Noise
+from lfno.identify.rigs.records import Record
+from lfno.identify.rigs.residuals import Problem, Simulation, Starts
+from lfno.identify.rigs.windows import Stretch, Windows, after_dead_time
+
+TRIAL_STEPS, TRIAL_GAIN = 60, 0.01
+"""A candidate descends until it is clear where it stands. The winner is polished later."""
+BLOWN_UP = 10.0
+"""A misfit, in deviations of the output, past which a simulation says nothing."""
+
+# Among many records none counts for more than this, so that one cannot hide the rest.
+_MANY, _WORST = 10, 2.0
+_LARGEST_JACOBIAN = 2**26  # Entries for one window: half a gigabyte.
+_TAMINGS, _ASTRAY = 3, 3.0  # Rounds of fitting up to a misfit of so many deviations.
+_GUESSES_A_UNIT = 4
+_LAYOUTS_KEPT = 8
+_STILL = 1e-3  # The least factor by which states are rescaled at once.
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted model: the search's candidate."""
+
+    model: Model
+    starts: Starts
+    stride: int
+    """It was fitted on every so many samples."""
+    evidence: Evidence
+    simulated_error: float
+    """Its free-running validation error. The evidence has the whitened one."""
+    damping: float = FIRST_DAMPING
+
+    def __str__(self) -> str:
+        return str(self.model)
+
+
+@dataclass
+class Fitter:
+    """The data, the noise model and the budget that all candidates of a search share."""
+
+    stretches: list[Stretch]
+    validation: list[Record]
+    own_starts: bool
+    """Whether each stretch starts in a state of its own, as those of a continuous record do."""
+    noise: Noise
+    effort: Effort
+    random: np.random.Generator
+    tolerance: float
+    band: float
+    """The angular frequency, per sample, below which nearly all of the power lies."""
+    given: dict[str, Any] = field(default_factory=dict)
+    """The operator's options that the user has fixed."""
+    closed_loop: bool = False
+    _layouts: dict[tuple[Any, ...], Windows] = field(default_factory=dict)
+
+    def on(self, stretches: list[Stretch]) -> "Fitter":
+        """Return a fitter of other training data."""
+        return replace(self, stretches=stretches, _layouts={})
+
+    def windows(self, sampling: Sampling, stride: int) -> Windows:
+        """Lay the training stretches out."""
+        stretches = self.stretches
+        if self.own_starts:
+            stretches = [after_dead_time(stretch, sampling) for stretch in stretches]
+        return self._laid_out("training", stretches, sampling, stride)
+
+    def problem(self, model: Model, starts: Starts, stride: int) -> Problem:
+        """Return the problem in which every weight is free. New states start at zero."""
+        if self.own_starts:
+            known = np.zeros((len(self.stretches), 0)) if starts is None else starts
+            starts = np.pad(known, ((0, 0), (0, model.size - known.shape[1])))
+        windows, blocks = self.windows(model.sampling, stride), tuple(range(len(model.blocks)))
+        return Problem(model, starts, windows, self.noise, self.effort, blocks, model.free())
+
+    def simulate(self, fit: Fit) -> Simulation:
+        """March a fit's training windows."""
+        return self.problem(fit.model, fit.starts, fit.stride).simulate()
+
+    def can_afford(self, problem: Problem, steps: int = 3) -> bool:
+        """Whether some steps of descent fit in the memory, and in what is left of the budget."""
+        entries = problem.windows.targets[0].size * problem.width
+        affordable = steps * problem.seconds_to_linearise() < self.effort.left
+        return affordable and entries <= _LARGEST_JACOBIAN
+
+    def descend(self, problem: Problem, **limits: Any) -> tuple[Problem, Solution]:
+        """Minimise, under a standard normal prior on the weights. Return the problem as it ends."""
+        prior = problem.prior(1 / max(problem.counted.sum(), 1))
+        solution = self.effort.minimise(problem.evaluate, problem.pack(), prior=prior, **limits)
+        model, starts = problem.unpack(solution.weights)
+        return replace(problem, model=model, starts=starts), solution
+
+    def fit(
+        self,
+        model: Model,
+        starts: Starts,
+        stride: int,
+        *,
+        steps: int = TRIAL_STEPS,
+        gain: float = TRIAL_GAIN,
+        damping: float = FIRST_DAMPING,
+    ) -> Fit:
+        """Descend from a model, or from its starts alone if it is too large, and weigh it."""
+        problem = self.problem(model, starts, stride)
+        if not self.can_afford(problem):
+            count = problem.poles + problem.free.sum() - model.size
+            return self.weigh(self.settled(problem), float(count))
+        problem, solution = self.descend(problem, steps=steps, gain=gain, damping=damping)
+        if solution.status is Status.BLEW_UP:
+            problem, solution = self.descend(self._tamed(problem), steps=steps, gain=gain)
+        return replace(self.weigh(problem, solution.freedom), damping=solution.damping)
+
+    def refit(self, fit: Fit, model: Model, **limits: Any) -> Fit:
+        """Descend from a changed model, with a fit's starts and stride."""
+        return self.fit(model, fit.starts, fit.stride, **limits)
+
+    def _tamed(self, problem: Problem) -> Problem:
+        """Fit the windows up to where they blow up, which mostly puts that off for good."""
+        whole = problem.windows
+        for _ in range(_TAMINGS):
+            lengths = problem.simulate().times_within(_ASTRAY)
+            if (lengths >= whole.lengths).all():
+                break
+            part = replace(problem, windows=whole.until(lengths.clip(min=2)))
+            problem = replace(self.descend(part, steps=4, gain=TRIAL_GAIN)[0], windows=whole)
+        return problem
+
+    def settled(self, problem: Problem) -> Problem:
+        """Fit the starts alone."""
+        held = replace(problem, blocks=(), free=np.zeros_like(problem.free))
+        held = self.descend(held, steps=3, gain=TRIAL_GAIN)[0]
+        return replace(problem, model=held.model, starts=held.starts)
+
+    def weigh(self, problem: Problem, freedom: float) -> Fit:
+        """Gather the evidence on a model as it stands."""
+        problem, simulation = _balanced(problem.with_first_start(), problem.simulate())
+        model, stride = problem.model, problem.windows.stride
+        by_output = np.moveaxis(simulation.residuals, 2, 0) * problem.windows.importance[:, None]
+        counts = problem.counted.sum((0, 1))
+        observations = sum(
+            n / correlation_length(x) for n, x in zip(counts, by_output, strict=True)
+        )
+        # Outputs that share their residual, as those of one undermodelled mode do, say it once.
+        observations *= _distinct_share(by_output.reshape(len(by_output), -1))
+        whitened, simulated, validated = self.validate(model, stride)
+        held_out, chosen = validated / (stride * max(counts.sum(), 1)), _chosen_weights(problem)
+        size = problem.width + sum(tap.delay > 0 for tap in model.sampling.taps)
+        evidence = Evidence(
+            simulation.loss, whitened, freedom + chosen, max(observations, 1.0), held_out, size
+        )
+        return Fit(model, problem.starts, stride, evidence, simulated)
+
+    def validation_misfit(self, model: Model) -> tuple[Windows, np.ndarray]:
+        """Run the validation records freely, just as `predict` would."""
+        whole = [Stretch(record, 0, len(record)) for record in self.validation]
+        windows = self._laid_out("validation", whole, model.sampling, 1)
+        stepper, misfit = model.stepper(windows.step), np.full(windows.targets.shape, np.nan)
+        for index, record in enumerate(self.validation):
+            drive, start = (
+                windows.drive[index, : windows.steps[index]],
+                model.start @ record.initial,
+            )
+            dead = model.sampling.dead_steps
+            outputs = free_run(stepper, start, drive, record.known, windows.substeps, dead, model.drift)
+            misfit[index, : len(record)] = np.nan_to_num(outputs, nan=np.inf) - record.outputs
+            estimating = len(record.known) * (model.size + 6) * 10
+            self.effort.charge(seconds_a_step(stepper) * (2 * len(drive) + estimating))
+            self.effort.charge(4e-3 if len(record.known) else 1e-4)
+        return windows, misfit.clip(-(BLOWN_UP**2), BLOWN_UP**2)
+
+    def validate(self, model: Model, stride: int) -> tuple[float, float, int]:
+        """Return the whitened and the plain validation error, and how many values they cover."""
+        windows, misfit = self.validation_misfit(model)
+        seen = ~np.isnan(misfit)
+        simulated = mean_error(np.nan_to_num(misfit), seen, windows.importance)
+        if not self.noise.order:
+            scaled = np.nan_to_num(misfit) / self.noise.scales
+            return mean_error(scaled, seen, windows.importance), simulated, int(seen.sum())
+        residuals = np.nan_to_num(misfit[:, ::stride]) / self.noise.scales
+        measured = np.ascontiguousarray(seen[:, ::stride])
+        for values, kept in zip(residuals, measured, strict=True):
+            self.noise.whiten(values[..., None], kept)
+        counted = measured & (
+            measured.cumsum(1) > min(self.noise.order, measured.sum(1).max() // 2)
+        )
+        whitened = mean_error(residuals * counted, counted, windows.importance)
+        return whitened, simulated, int(seen.sum())
+
+    def _laid_out(
+        self, split: str, stretches: list[Stretch], sampling: Sampling, stride: int
+    ) -> Windows:
+        key = split, sampling, stride
+        windows = self._layouts.pop(key, None) or Windows.of(stretches, sampling, stride)
+        self._layouts[key] = windows  # The most recently used comes last.
+        if len(self._layouts) > _LAYOUTS_KEPT:
+            del self._layouts[next(iter(self._layouts))]
+        return windows
+
+
+def mean_error(residuals: np.ndarray, counted: np.ndarray, importance: np.ndarray) -> float:
+    counts = counted.sum(1)
+    errors = importance[:, None] * np.sqrt((residuals**2).sum(1) / np.maximum(counts, 1))
+    if len(errors) >= _MANY:
+        errors = np.minimum(errors, _WORST)
+    return float(np.mean((errors * counts).sum(0) / np.maximum(counts.sum(0), 1)))
+
+
+def _chosen_weights(problem: Problem) -> float:
+    """Return the freedom that a model has had beyond its shared weights.
+
+    A part that was the best of many guesses gains from noise as 2 log(guesses) weights would.
+    """
+    model, windows = problem.model, problem.windows
+    duration = windows.lengths.max() * windows.stride
+    choices = [block.choices(duration) for block in model.blocks]
+    choices += [_GUESSES_A_UNIT] * len(model.units)
+    delays = sum(tap.delay > 0 for tap in model.sampling.taps)
+    starts = 0 if problem.starts is None else problem.starts.size
+    return 2 * float(np.log(choices).sum()) + delays + starts
+
+
+def _distinct_share(residuals: np.ndarray) -> float:
+    """Return the share of some (output, value) residuals that are independent of each other."""
+    gram = residuals @ residuals.T
+    norms = np.sqrt(np.diag(gram)) + np.finfo(float).tiny ** 0.25
+    return len(gram) / max(float(((gram / np.outer(norms, norms)) ** 2).sum()), len(gram))
+
+
+def _balanced(problem: Problem, simulation: Simulation) -> tuple[Problem, Simulation]:
+    """Rescale each block's states to unit size. No output changes, and the prior then fits."""
+    model = problem.model
+    if not math.isfinite(simulation.loss):
+        return problem, simulation
+    sizes = np.sqrt(np.mean(simulation.visited()[:, : model.size] ** 2, axis=0))
+    blocks, scales, rates = [], [], []
+    for index, block in enumerate(model.blocks):
+        states = model.states_of(index)
+        block, own = block.rescaled(sizes[states].clip(_STILL, 1 / _STILL))
+        blocks.append(block)
+        scales.append(own)
+        rates.append(np.full(block.size, block.pace() or model.rates[states[0]]))
+    factors = np.concatenate(scales)
+    model = model.in_coordinates(np.diag(1 / factors), blocks, np.concatenate(rates))
+    starts = None if problem.starts is None else problem.starts / factors
+    return replace(problem, model=model, starts=starts), simulation

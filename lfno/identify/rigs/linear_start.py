@@ -1,0 +1,118 @@
+"""The linear models that a search starts from: two methods, at ever higher orders."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lfno.identify.evidence import is_better
+from lfno.identify.rigs.bandwidth import series_of
+from lfno.identify.rigs.dead_time import dead_times, shifted
+from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.model import Model, Sampling
+from lfno.identify.rigs.modes import Modes, Series, model_of
+from lfno.identify.rigs.subspace import Subspace
+from lfno.identify.rigs.vector_fitting import VectorFit
+from lfno.identify.search import best_of
+
+log = logging.getLogger(__name__)
+
+ORDERS = 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 28, 34, 40, 50, 64, 80, 100, 128
+_PATIENCE = 4  # Orders in a row that may gain nothing. One mode among many is worth little.
+_STEPS = 12  # Of descent, for each start.
+_SHARE = 0.3  # Of the budget.
+_MOST_SERIES = 12
+_WIDEST_FIT = 600  # Columns in a vector fit, beyond which the subspace method works alone.
+_VALUES_A_WEIGHT = 4
+
+
+def linear_start(fitter: Fitter, stride: int) -> list[Fit]:
+    """Return a linear model of each order, the best first, with any dead times that pay."""
+    stretches = sorted(fitter.stretches, key=lambda x: x.begin - x.end)[:_MOST_SERIES]
+    series = series_of(stretches, stride)
+    outputs, inputs = series[0].outputs.shape[1], series[0].inputs.shape[1]
+    choices = [np.zeros((outputs, inputs))]
+    if "delay" in fitter.given:
+        choices = [np.asarray(fitter.given["delay"])]
+    elif (guessed := stride * dead_times(series, fitter.effort)).any():
+        choices.insert(0, guessed)
+    rule = fitter.given.get("interpolation") or ("cubic" if stride > 1 else _rule_for(series))
+    substeps = max(1, int(np.ceil(1 / fitter.given.get("max_step", 1) - 1e-6)))
+    ladders: list[list[Fit]] = []
+    for delays in choices:
+        sampling = Sampling(rule, (), substeps).with_delays(delays)
+        limit = fitter.effort.spent + _SHARE * fitter.effort.budget / len(choices)
+        ladders.append(_climb(fitter, series, sampling, stride, limit))
+    best = best_of(ladder[0] for ladder in ladders)
+    return next(ladder for ladder in ladders if ladder[0] is best)
+
+
+def _rule_for(series: Sequence[Series]) -> str:
+    inputs = series[0].inputs
+    rough = np.abs(np.diff(inputs, 3, axis=0)).sum(0) > np.abs(np.diff(inputs, axis=0)).sum(0) * 2
+    return "hold" if rough.any() else "cubic"
+
+
+def _climb(
+    fitter: Fitter, series: Sequence[Series], sampling: Sampling, stride: int, limit: float
+) -> list[Fit]:
+    """Raise the order until that stops paying, or the work spent reaches a limit."""
+    taps = sampling.taps
+    lags = [round(tap.delay / stride) for tap in taps]
+    series = [shifted(x, [tap.input for tap in taps], lags) for x in series]
+    values = sum(x.outputs.size for x in series)
+    channels = len(taps) + series[0].outputs.shape[1]
+    orders = [n for n in ORDERS if n == 1 or _VALUES_A_WEIGHT * n * channels <= values]
+    if "states" in fitter.given:
+        orders = [fitter.given["states"]]
+    fits: list[Fit] = []
+    best, failures = None, 0
+    for starts in _starts(series, orders, fitter):
+        initial = len(fitter.stretches[0].record.initial)
+        models = [model_of(modes, stride, sampling, initial) for modes in starts]
+        fits += [_fitted(fitter, model, stride) for model in models]
+        for fit in fits[-len(models) :]:
+            log.debug("%6.1f %s: %s", fitter.effort.spent, fit, fit.evidence)
+        before, best = best, best_of(fits)
+        gained = before is None or (
+            best is not before and is_better(best.evidence, before.evidence)
+        )
+        failures = 0 if gained else failures + 1
+        spent = fitter.effort.spent > limit or fitter.effort.out_of_time
+        if failures >= _PATIENCE or spent or best.evidence.validation <= fitter.tolerance:
+            break
+    assert best is not None
+    others = sorted({fit.model.size for fit in fits} - {best.model.size})
+    return [best, *(best_of(fit for fit in fits if fit.model.size == size) for size in others)]
+
+
+def _starts(series: Sequence[Series], orders: list[int], fitter: Fitter) -> Iterator[list[Modes]]:
+    """Yield each order's models."""
+    inputs, outputs = series[0].inputs.shape[1], series[0].outputs.shape[1]
+    longest = Subspace.longest_horizon(series)
+    subspaces: dict[int, Subspace] = {}
+    vector_fit, poles = VectorFit.of(series, fitter.effort), np.zeros(0, complex)
+    for order in orders:
+        # A long horizon sees slow and close modes, but asks more of the data.
+        horizon = min(longest, 12 * 2 ** int(np.ceil(np.log2(max(order / outputs / 4, 1)))))
+        if horizon not in subspaces:
+            subspaces[horizon] = Subspace(series, horizon, fitter.effort)
+        starts = []
+        if order <= subspaces[horizon].highest_order:
+            starts.append(subspaces[horizon].modes(order))
+        if not starts or (inputs and order * (1 + inputs + outputs) <= _WIDEST_FIT):
+            poles = vector_fit.grown(poles, order)
+            starts.append(vector_fit.modes(poles))
+        yield starts
+
+
+def _fitted(fitter: Fitter, model: Model, stride: int) -> Fit:
+    """Solve for all that the outputs are linear in, and then descend on everything."""
+    if fitter.given.get("general") is False:
+        model = model.in_form(general=False)
+    problem = fitter.problem(model, None, stride)
+    if fitter.can_afford(problem):
+        free = problem.free & (np.arange(len(problem.free.T)) >= model.size)
+        problem = fitter.descend(replace(problem, blocks=(), free=free), steps=1)[0]
+    return fitter.fit(problem.model, problem.starts, stride, steps=_STEPS)

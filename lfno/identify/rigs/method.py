@@ -1,0 +1,77 @@
+"""Identifying `lfno.Picard`: from trajectories to a surrogate."""
+
+from typing import Any
+
+import torch
+
+from lfno.identify.effort import Effort
+from lfno.identify.method import Found, Method, Refinement
+from lfno.identify.rigs import conversion, planning, stages
+from lfno.identify.rigs.fitter import Fitter
+from lfno.identify.rigs.records import Record, records_of
+from lfno.identify.rigs.refinement import RigRefinement
+from lfno.inference.blueprint import Blueprint
+from lfno.inference.surrogate import Surrogate
+
+# A long record can pin down a large model, whose search takes longer.
+_LEAST_BUDGET, _MOST_BUDGET, _VALUES_A_UNIT_OF_WORK = 90.0, 270.0, 1000
+
+
+class RigMethod(Method):
+    """Systems with no space axis."""
+
+    tolerance = 1e-5
+
+    def budget(self) -> float:
+        data = self.experiments
+        values = sum(record.response.numel() for record in data.records)
+        return min(max(values / _VALUES_A_UNIT_OF_WORK, _LEAST_BUDGET), _MOST_BUDGET)
+
+    def search(self, blueprint: Blueprint, effort: Effort, tolerance: float, seed: int) -> Found:
+        spec, step = self.experiments.spec, self.experiments.spacing[0]
+        with torch.random.fork_rng(devices=[]):
+            bare = Surrogate(blueprint, spec)
+        given = conversion.given_options(blueprint, bare.operator, step)
+        fitter, stride = self._plan(bare, self._training(bare), effort, tolerance, seed, given)
+        result = stages.identify(fitter, stride)
+        members = [fitter.simulate(fit) for fit in result.members]
+        sampling_only = blueprint.with_options(units=None, members=None, general=None)
+        return Found(
+            conversion.surrogate_of(members, blueprint, spec, step),
+            conversion.surrogate_of([fitter.simulate(result.linear)], sampling_only, spec, step),
+            result.stop,
+            {"whitened": result.whitened},
+        )
+
+    def refinement(self, surrogate: Surrogate, notes: dict[str, Any]) -> Refinement:
+        records = self._training(surrogate)
+        fitter, _ = self._plan(surrogate, records, Effort(), 0.0, 0, {})
+        return RigRefinement(
+            surrogate.operator, fitter, records, self.experiments.spacing[0], notes
+        )
+
+    def _training(self, surrogate: Surrogate) -> list[Record]:
+        data = self.experiments
+        records = [x for part in data.records or [data.train] for x in records_of(surrogate, part)]
+        return planning.cleaned(records, own_starts=data.spec.warm_up is not None)
+
+    def _plan(
+        self,
+        surrogate: Surrogate,
+        train: list[Record],
+        effort: Effort,
+        tolerance: float,
+        seed: int,
+        given: dict[str, Any],
+    ) -> tuple[Fitter, int]:
+        data = self.experiments
+        return planning.plan(
+            train,
+            records_of(surrogate, data.validation),
+            own_starts=data.spec.warm_up is not None,
+            effort=effort,
+            seed=seed,
+            tolerance=tolerance,
+            band=data.spec.band * data.spacing[0],
+            given=given,
+        )

@@ -1,0 +1,112 @@
+"""Starting afresh from a small random model, for systems that no linear one resembles."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from lfno.dynamics.element import Element, named
+from lfno.dynamics.picard import oscillators
+from lfno.identify.rigs.blocks import Free
+from lfno.identify.rigs.fitter import BLOWN_UP, Fit, Fitter
+from lfno.identify.rigs.model import Model
+from lfno.identify.rigs.move import move
+from lfno.identify.rigs.moves.poles import LARGEST_FREE
+from lfno.identify.rigs.residuals import Problem
+
+_FIRST_TIMES = 12
+_GROWTH, _CAUTIOUS_GROWTH = 1.3, 1.1  # Of the horizon: where the model keeps up, and anyway.
+_STEPS_A_ROUND, _GAIN_A_ROUND, _PATIENCE = 20, 0.07, 4
+# Fitting a short horizon any closer than this buys hidden dynamics that are wildly unstable.
+_CLOSE_ENOUGH = 1e-3
+_ASTRAY = 0.5  # A misfit, in deviations of the output.
+_PROMISING = 0.03  # An error with which a start is followed up, even if the best has a lower one.
+_NOISY = 0.2  # A larger error may be white only because the input is.
+_MOST_WORK = 10.0
+_DRIVE, _ARGUMENTS = 0.25, 0.4  # The deviations of the random weights.
+
+
+@move(rank=15, nonlinear=True)
+def restart_from_a_known_state(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
+    """Samples that start alike are usually simulated, and a small model may be exact."""
+    if not fitter.own_starts and not fit.model.units:
+        yield from _restarts(fitter, fit, general=False)
+
+
+@move(rank=90, nonlinear=True)
+def restart(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
+    """When all else has failed, unless what is left looks like a sensor's noise."""
+    values = fitter.problem(fit.model, fit.starts, fit.stride).counted.sum()
+    if fitter.noise.order or (
+        fit.evidence.observations > values / 2 and fit.simulated_error < _NOISY
+    ):
+        return
+    # On measured records it seldom wins, so it gets no more work than all that came before it.
+    limit = (
+        fitter.effort.spent + min(fitter.effort.spent, _MOST_WORK) if fitter.own_starts else np.inf
+    )
+    for general in (False, True):
+        yield from _restarts(fitter, fit, general=general, limit=limit)
+
+
+def _restarts(fitter: Fitter, fit: Fit, *, general: bool, limit: float = np.inf) -> Iterator[Fit]:
+    given, model = fitter.given, fit.model
+    if fitter.own_starts and model.size > 2 * LARGEST_FREE:
+        return
+    if given.get("general", general) != general or given.get("integrators"):
+        return
+    fewest = max(2, len(model.readout), model.start.shape[1] - 1)
+    for size in [given["states"]] if "states" in given else range(fewest, fewest + 3):
+        for units in [given["units"]] if "units" in given else _shapes(size, general=general):
+            if size <= LARGEST_FREE and fitter.effort.spent < limit:
+                fresh = _random_model(fitter, fit, size, units).in_form(general=general)
+                give_up = max((1.2 if fitter.own_starts else 2) * fit.evidence.training, _PROMISING)
+                if grown := _grown(fitter, fitter.problem(fresh, None, fit.stride), give_up):
+                    yield fitter.fit(grown.model, grown.starts, fit.stride, steps=80)
+
+
+def _shapes(size: int, *, general: bool) -> list[list[Element]]:
+    """Return sets of units: cubic springs, all products of states, and some of everything."""
+    tanh, square, cube, rectifier = map(named, ("tanh", "square", "cube", "rectifier"))
+    if general:
+        return [[tanh, square, cube] * size, [rectifier, tanh]]
+    return [[cube] * size, [square] * 2 * size, [tanh, square, cube] * size]
+
+
+def _random_model(fitter: Fitter, fit: Fit, size: int, units: list[Element]) -> Model:
+    """Return a bank of damped oscillators, and a nonlinearity that starts switched off."""
+    random, rate, taps = fitter.random, fitter.band / 4, len(fit.model.sampling.taps)
+    block = Free(oscillators(size).numpy().ravel(), rate)
+    weights = np.zeros((size + len(fit.model.readout), size + taps + 1))
+    weights[:size, size:-1] = random.normal(0, _DRIVE, (size, taps))
+    weights[size:, :size] = random.normal(0, size**-0.5, weights[size:, :size].shape)
+    start, rates = np.zeros((size, fit.model.start.shape[1])), np.full(size, rate)
+    model = Model((block,), (), weights, rates, start, fit.model.sampling, general=True)
+    for unit in units:
+        model = model.with_unit(unit, random.normal(0, _ARGUMENTS, (unit.arguments, model.reads)))
+    return model
+
+
+def _grown(fitter: Fitter, problem: Problem, give_up: float) -> Problem | None:
+    """Fit ever longer starts of the windows, each for as long as its simulation stays close.
+
+    Return None once the error is above `give_up`, or the horizon stops growing.
+    """
+    whole, damping, reached = problem.windows, 1e-2, [0] * _PATIENCE
+    first = _FIRST_TIMES * (problem.model.size if fitter.own_starts else 1) + fitter.noise.order
+    lengths = np.minimum(problem.seen.any(2).argmax(1) + first, whole.lengths)
+    while lengths.sum() > _CAUTIOUS_GROWTH * reached[-_PATIENCE] and fitter.can_afford(problem):
+        reached.append(max(lengths.sum(), reached[-1]))
+        limits = {"steps": _STEPS_A_ROUND, "gain": _GAIN_A_ROUND, "enough": _CLOSE_ENOUGH}
+        part = replace(problem, windows=whole.until(lengths))
+        part, solution = fitter.descend(part, damping=damping, **limits)
+        if solution.loss > give_up:
+            return None
+        problem, damping = replace(part, windows=whole), min(solution.damping, 1.0)
+        if (lengths >= whole.lengths).all():
+            return problem
+        ahead = replace(part, windows=whole.until((_GROWTH * lengths).astype(int) + 1)).simulate()
+        cautious = (_CAUTIOUS_GROWTH * lengths).astype(int) + 1
+        cautious = np.minimum(cautious, ahead.times_within(BLOWN_UP))
+        lengths = np.maximum(ahead.times_within(_ASTRAY), cautious).clip(min=2)
+    return problem if lengths.sum() > 0.8 * whole.lengths.sum() else None

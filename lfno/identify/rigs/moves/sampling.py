@@ -1,0 +1,93 @@
+"""Changing how the sampled inputs drive the model: their interpolation, delays and substeps."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lfno.dynamics.delays import Tap
+from lfno.dynamics.interpolation import Interpolation
+from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.move import move
+
+_STEPS = 6  # Such a change moves the weights little.
+_MOST_SUBSTEPS = 8
+_MOST_TAPS = 9  # With more, only delays that the linear stage found are adjusted.
+_NOTICEABLE = 0.1  # Shorter steps are tried if they change the outputs by this share of the error.
+_SHORT = 6  # Steps in a delay that other weights may be able to stand in for.
+_FINEST_DELAY = 0.02  # Of a sample.
+
+
+@move(rank=35)
+def change_the_interpolation(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
+    """Try the other rules. Only a continuous record can afford the look-ahead of `sinc`."""
+    if "interpolation" in fitter.given or not fit.model.sampling.taps:
+        return
+    rules: list[Interpolation] = ["hold", "cubic"]
+    if fit.stride == 1:
+        rules += ["linear", "sinc"] if fitter.own_starts else ["linear"]
+    others = [rule for rule in rules if rule != fit.model.sampling.interpolation]
+    fits = [_resampled(fitter, fit, interpolation=rule) for rule in others]
+    yield from sorted(fits, key=lambda trial: trial.evidence.training)
+
+
+@move(rank=37)
+def shift_a_delay(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
+    """Try a step to either side of each delay, and the lowest point of the parabola through them."""
+    taps = fit.model.sampling.taps
+    if "delay" in fitter.given:
+        return
+    for tap in taps:
+        if not tap.delay and (len(taps) > _MOST_TAPS or not fitter.own_starts):
+            continue
+        # A tap may not cross another of the same input, since the weights follow their order.
+        others = [x.delay for x in taps if x.input == tap.input]
+        low = max([x + 1 for x in others if x < tap.delay], default=0.0)
+        high = min([x - 1 for x in others if x > tap.delay], default=np.inf)
+        if low == 0 < tap.delay <= _SHORT * fit.stride:
+            yield _delayed(fitter, fit, tap, 0.0)
+        delays = np.clip([tap.delay - fit.stride, tap.delay + fit.stride], low, high)
+        fits = {float(x): _delayed(fitter, fit, tap, x) for x in delays if x != tap.delay}
+        if len(fits) == 1 and (half := (tap.delay + next(iter(fits))) / 2) not in fits:
+            fits[half] = _delayed(fitter, fit, tap, half)
+        lowest = _vertex({tap.delay: fit} | fits)
+        if min(abs(lowest - x) for x in (tap.delay, *fits)) > _FINEST_DELAY:
+            fits[lowest] = _delayed(fitter, fit, tap, lowest)
+        if fits:
+            yield min(fits.values(), key=lambda trial: trial.evidence.training)
+
+
+@move(rank=50)
+def shorten_the_step(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
+    """Split each step in two, where the nonlinearity is too quick for the sampling."""
+    substeps = fit.model.sampling.substeps
+    if fit.stride > 1 or substeps >= _MOST_SUBSTEPS or "max_step" in fitter.given:
+        return
+    finer = replace(fit.model, sampling=replace(fit.model.sampling, substeps=2 * substeps))
+    change = fitter.simulate(replace(fit, model=finer)).misfit - fitter.simulate(fit).misfit
+    if np.sqrt(np.nanmean(change**2)) > _NOTICEABLE * fit.evidence.training:
+        yield fitter.refit(fit, finer, steps=2 * _STEPS)
+
+
+def _resampled(fitter: Fitter, fit: Fit, **changes: Any) -> Fit:
+    model = replace(fit.model, sampling=replace(fit.model.sampling, **changes))
+    return fitter.refit(fit, model, steps=_STEPS)
+
+
+def _delayed(fitter: Fitter, fit: Fit, tap: Tap, delay: float) -> Fit:
+    delays = np.array(fit.model.sampling.delays)
+    column = delays[:, tap.input]
+    column[column == tap.delay] = delay
+    model = replace(fit.model, sampling=fit.model.sampling.with_delays(delays))
+    return fitter.refit(fit, model, steps=_STEPS)
+
+
+def _vertex(fits: dict[float, Fit]) -> float:
+    """Return the delay, within those tried, at which a parabola has the least squared error."""
+    delays, squares = np.array(list(fits)), [fit.evidence.training**2 for fit in fits.values()]
+    if len(delays) < 3 or not np.isfinite(squares).all():
+        return float(delays[0])
+    curvature, slope, _ = np.polyfit(delays - delays[0], squares, 2)
+    shift = -slope / (2 * curvature) if curvature > 0 else 0.0
+    return float(np.clip(delays[0] + shift, delays.min(), delays.max()))

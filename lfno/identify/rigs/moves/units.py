@@ -1,0 +1,127 @@
+"""Adding units: many guesses of every element are screened, and the most promising are fitted."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lfno.dynamics.element import Element, Signals, elements, named
+from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.model import Model
+from lfno.identify.rigs.move import move
+from lfno.identify.rigs.screening import Screen
+
+_MOST_UNITS = 48
+_COMPANION = 0.15  # A further unit is added if it promises this share of the gain so far.
+_KINDS_TRIED = 3
+_MOST_SCREENED = 900  # Weights, which bounds the time that a screen takes.
+_FIRST_DAMPING = 1e-2  # A new unit's arguments are far from right, so its first steps are short.
+Guess = tuple[Element, np.ndarray]
+
+
+@move(rank=40, nonlinear=True)
+def add_units(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
+    """Add a few units of one element: the likeliest elements in turn, and then tanh."""
+    model = fit.model
+    if "units" in fitter.given or len(model.units) >= _MOST_UNITS:
+        return
+    # Units that are not there yet cost nothing in the simple form, so that comes first.
+    forms = [model.general] if model.general or "general" in fitter.given else [False, True]
+    for general in forms:
+        yield from _additions(fitter, replace(fit, model=model.in_form(general=general)))
+
+
+def _additions(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
+    model, signals = fit.model, signals_of(fitter, fit)
+    guesses = [(kind, rows) for kind in elements().values() for rows in kind.propose(signals)]
+    affordable = max(_MOST_SCREENED // (model.size + len(model.readout)), len(elements()))
+    guesses = [guesses[index] for index in fitter.random.permutation(len(guesses))[:affordable]]
+    if (screen := _screened(fitter, fit, guesses)) is None:
+        return
+    most, teams = 2 + len(model.units) // 2, {}
+    for kind in elements().values():
+        own = [index for index, guess in enumerate(guesses) if guess[0] is kind]
+        teams[kind] = _team(screen.choose(own, most))
+    # Each further unit has to earn its place.
+    ranked = sorted(
+        teams, key=lambda kind: -teams[kind][1] * (1 - _COMPANION) ** len(teams[kind][0])
+    )
+    tanh = named("tanh")
+    for kind in [kind for kind in ranked if kind is not tanh or ranked[0] is tanh][:_KINDS_TRIED]:
+        if teams[kind][0]:
+            grown = with_units(model, [guesses[index] for index in teams[kind][0]])
+            yield fitter.refit(fit, grown, damping=_FIRST_DAMPING)
+    own = [index for index, guess in enumerate(guesses) if guess[0] is tanh]
+    grown = with_units(model, [guesses[index] for index, _ in screen.choose(own, most + 2)])
+    yield fitter.refit(fit, grown, damping=_FIRST_DAMPING)
+
+
+def with_given_units(fitter: Fitter, fit: Fit) -> Fit:
+    """Add the units that the user asked for, each from the best of several guesses."""
+    general = fitter.given.get("general", True)
+    fit = replace(fit, model=fit.model.in_form(general=general))
+    signals, wanted = signals_of(fitter, fit), Counter(fitter.given["units"])
+    guesses = [(kind, rows) for kind in wanted.elements() for rows in kind.propose(signals)]
+    screen, chosen = _screened(fitter, fit, guesses), []
+    for kind, count in wanted.items():
+        own = [index for index, guess in enumerate(guesses) if guess[0] is kind]
+        chosen += [index for index, _ in screen.choose(own, count)] if screen else own[:count]
+    grown = with_units(fit.model, [guesses[index] for index in chosen])
+    return fitter.refit(fit, grown, damping=_FIRST_DAMPING)
+
+
+def with_units(model: Model, guesses: Sequence[Guess]) -> Model:
+    """Add several units."""
+    for element, rows in guesses:
+        model = model.with_unit(element, rows)
+    return model
+
+
+def signals_of(fitter: Fitter, fit: Fit) -> Signals:
+    """Return what a new unit could listen to in a fitted model."""
+    model, visited = fit.model, np.nan_to_num(fitter.simulate(fit).visited())
+    size, reads = model.size, model.reads
+    mean, covariance = visited.mean(0), np.cov(visited.T, bias=True)
+    dynamics, _, readout = model.matrices()
+    audible = np.arange(reads) < (reads - 1 if model.general else size)
+
+    def standardised(rows: np.ndarray) -> np.ndarray:
+        rows = rows * audible
+        rows[:, -1] = -rows @ mean
+        deviations = np.sqrt(np.einsum("ij,jk,ik->i", rows, covariance, rows).clip(min=0))
+        return rows / np.where(deviations > 1e-12, deviations, 1)[:, None]
+
+    identity = np.eye(reads)
+    return Signals(
+        outputs=standardised(readout[:, :reads]),
+        velocities=standardised(readout[:, :size] @ dynamics[:, :reads]),
+        inputs=standardised(identity[size:-1] if model.general else identity[:0]),
+        states=standardised(identity[:size]),
+        one=identity[-1],
+        covariance=covariance,
+        random=fitter.random,
+    )
+
+
+def _screened(fitter: Fitter, fit: Fit, guesses: Sequence[Guess]) -> Screen | None:
+    model = with_units(fit.model, guesses)
+    problem = fitter.problem(model, fit.starts, fit.stride)
+    free = problem.free.copy()
+    free[fit.model.first_argument[-1] : model.first_argument[-1]] = False  # They move nothing yet.
+    problem = replace(problem, free=free)
+    if not fitter.can_afford(problem) or not np.isfinite(fit.evidence.training):
+        return None
+    features = np.arange(free.shape[1]) - model.reads - len(fit.model.units)
+    return Screen(problem, [free & (features == index) for index in range(len(guesses))])
+
+
+def _team(chosen: list[tuple[int, float]]) -> tuple[list[int], float]:
+    """Return the first guesses that each add enough, and their joint gain."""
+    team, total = [], 0.0
+    for index, gain in chosen:
+        if gain <= _COMPANION * total:
+            break
+        team.append(index)
+        total += gain
+    return team, total

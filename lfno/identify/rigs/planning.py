@@ -1,0 +1,87 @@
+"""Which part of the data a search works on, and how coarsely."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lfno.identify.effort import Effort
+from lfno.identify.rigs.bandwidth import coarsest_stride, series_of
+from lfno.identify.rigs.feedback import in_a_closed_loop
+from lfno.identify.rigs.fitter import Fitter
+from lfno.identify.rigs.noise import Noise
+from lfno.identify.rigs.records import Record, one_period, without_spikes
+from lfno.identify.rigs.windows import Stretch, cut
+
+_WINDOW = 2048  # Times in a window of a continuous record.
+_SEARCHED_VALUES, _FEWEST_TIMES = 2**14, 2**12  # Of continuous records.
+_SAMPLE_TIMES, _FEWEST_SAMPLES, _LONGEST_SAMPLE = 6144, 12, 4096  # Of samples that start alike.
+_COMPARED = 512  # Samples that the varied ones are picked from.
+_VALIDATED_TIMES, _MOST_VALIDATED, _MOST_ESTIMATED = 2**16, 32, 8
+_LIVELY = 0.25  # A sample is kept until at least this share of its motion has happened.
+
+
+def plan(
+    train: Sequence[Record],
+    validation: Sequence[Record],
+    *,
+    own_starts: bool,
+    effort: Effort,
+    seed: int,
+    tolerance: float,
+    band: float,
+    given: dict[str, Any],
+) -> tuple[Fitter, int]:
+    """Return a search's fitter, and the stride that it starts at."""
+    outputs = train[0].outputs.shape[1]
+    stride = coarsest_stride([Stretch(record, 0, len(record)) for record in train])
+    while stride > max(given.get("max_step", stride), 1):
+        stride //= 2
+    if own_starts:
+        times = max(_SEARCHED_VALUES // outputs, _FEWEST_TIMES)
+        stretches = cut(train, _WINDOW * stride, times * stride)
+    else:
+        stretches = _varied(train, stride)
+    most = _MOST_ESTIMATED if len(validation[0].known) else _MOST_VALIDATED
+    checked = [
+        validation[int(at)] for at in np.unique(np.linspace(0, len(validation) - 1, most).round())
+    ]
+    longest = max(_VALIDATED_TIMES // len(checked), max(x.end - x.begin for x in stretches))
+    checked = [without_spikes(x.between(0, _first_counted(x) + longest)) for x in checked]
+    closed_loop = own_starts and in_a_closed_loop(series_of(stretches, 1))
+    if closed_loop:  # An input that answers an output must not be able to reach that same output.
+        given = {"interpolation": "hold", "general": False} | given
+    random, noise = np.random.default_rng(seed), Noise.white(outputs)
+    return Fitter(
+        stretches, checked, own_starts, noise, effort, random, tolerance, band, given, closed_loop
+    ), stride
+
+
+def cleaned(records: Sequence[Record], *, own_starts: bool) -> list[Record]:
+    """Return records without their spikes, and continuous ones without their repetitions."""
+    records = [without_spikes(record) for record in records]
+    return [one_period(record) for record in records] if own_starts else records
+
+
+def _first_counted(record: Record) -> int:
+    return int(np.isnan(record.outputs).all(1).argmin())
+
+
+def _varied(samples: Sequence[Record], stride: int) -> list[Stretch]:
+    """Pick samples whose responses differ most: each time, the farthest from those so far."""
+    samples = samples[:: -(-len(samples) // _COMPARED)]
+    length = max(map(len, samples))
+    shapes = np.zeros((len(samples), -(-length // stride), samples[0].outputs.shape[1]))
+    for shape, sample in zip(shapes, samples, strict=True):
+        shape[: -(-len(sample) // stride)] = sample.bridged()[::stride]
+    motion = np.cumsum((np.diff(shapes, axis=1) ** 2).sum((0, 2)))
+    lively = int((motion < _LIVELY * motion[-1]).sum()) + 2
+    times = min(shapes.shape[1], max(_LONGEST_SAMPLE, lively))
+    shapes = shapes[:, :times].reshape(len(samples), -1)
+    count = min(max(_SAMPLE_TIMES // times, _FEWEST_SAMPLES), len(samples))
+    picks, distances = [0], np.full(len(samples), np.inf)
+    while len(picks) < count:
+        distances = np.minimum(distances, np.linalg.norm(shapes - shapes[picks[-1]], axis=1))
+        distances[picks] = -1
+        picks.append(int(distances.argmax()))
+    return [Stretch(samples[k], 0, min(len(samples[k]), times * stride)) for k in picks]

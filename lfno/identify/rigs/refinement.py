@@ -1,0 +1,123 @@
+"""The descent on all of a rig's data, once the search has settled the model's form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from lfno.dynamics.picard import Picard
+from lfno.identify.marquardt import FIRST_DAMPING
+from lfno.identify.method import Refinement
+from lfno.identify.rigs import conversion
+from lfno.identify.rigs.colour import centred
+from lfno.identify.rigs.fitter import BLOWN_UP, Fitter
+from lfno.identify.rigs.model import Model
+from lfno.identify.rigs.noise import Noise
+from lfno.identify.rigs.records import Record
+from lfno.identify.rigs.residuals import Problem
+from lfno.identify.rigs.windows import cut
+
+_SECONDS_A_STEP = 2.0  # Data beyond what takes this long is left out, evenly.
+_WINDOW, _SHORTEST_WINDOW = 8192, 256  # Times in a window of a continuous record.
+_WINDOW_ENTRIES = 2**23  # Of one window's Jacobian.
+_FIRST_TIMES = 16  # For each state, of a window, on which its start is first fitted.
+_GAIN, _PATIENCE = 1e-3, 2  # So many steps in a row that gain less end the refinement.
+_OVERFITTED = 1.1  # A step that leaves the validation error this far above its least is undone.
+
+
+@dataclass
+class _Progress:
+    """All that the next step depends on, but for the weights."""
+
+    whitened: bool = False
+    damping: float = FIRST_DAMPING
+    idle: int = 0
+    loss: float = np.inf
+    least_validation: float = np.inf
+    starts: torch.Tensor | None = None
+    coefficients: torch.Tensor | None = None
+    scales: torch.Tensor | None = None
+
+
+class RigRefinement(Refinement):
+    """Steps of Levenberg-Marquardt on longer windows than the search's, and a finer stride."""
+
+    def __init__(
+        self,
+        operator: Picard,
+        fitter: Fitter,
+        records: Sequence[Record],
+        step: float,
+        notes: dict[str, Any],
+    ) -> None:
+        self.operator, self.sample_step, self.progress = operator, step, _Progress(**notes)
+        model, total = conversion.read(operator, step), sum(map(len, records))
+        probe = fitter.problem(model, None, 1)
+        times = int(_SECONDS_A_STEP * probe.windows.lengths.sum() / probe.seconds_to_linearise())
+        searched = (
+            max(round(min(operator.max_step / step, 2**20)), 1) if operator.max_step < np.inf else 1
+        )
+        # At half the search's step the integrator's own error is a sixteenth, if that is affordable.
+        self.stride = max(searched // 2, 1)
+        if fitter.own_starts and total > times * self.stride:
+            self.stride = searched
+        window = _WINDOW_ENTRIES // (probe.width * len(model.readout))
+        length = min(max(window, _SHORTEST_WINDOW), _WINDOW) * self.stride
+        length = length if fitter.own_starts else max(map(len, records))
+        self.fitter = fitter.on(cut(records, length, times * self.stride))
+
+    def step(self) -> tuple[float, bool]:
+        progress = self.progress
+        if progress.idle >= _PATIENCE:
+            return progress.loss, False
+        whole = self._problem(conversion.read(self.operator, self.sample_step))
+        fitter, before = replace(self.fitter, noise=whole.noise), whole.simulate()
+        part = replace(
+            whole, windows=whole.windows.until(before.times_within(BLOWN_UP).clip(min=2))
+        )
+        progress.loss = min(part.simulate().loss, BLOWN_UP)
+        if self.operator.peers or not fitter.can_afford(part):  # The members stay as found.
+            progress.idle = _PATIENCE
+            return progress.loss, False
+        if progress.least_validation == np.inf:
+            progress.least_validation = fitter.validate(whole.model, self.stride)[1]
+        part, solution = fitter.descend(part, steps=1, gain=_GAIN, damping=progress.damping)
+        after = replace(part, windows=whole.windows)
+        if progress.whitened:
+            after = replace(after, model=centred(after.simulate()))
+        after = after.with_first_start()
+        validation = fitter.validate(after.model, self.stride)[1]
+        if not validation < _OVERFITTED * progress.least_validation:
+            progress.idle = _PATIENCE
+            return progress.loss, False
+        conversion.write(after.simulate(), self.operator, self.sample_step)
+        progress.idle = 0 if solution.loss < (1 - _GAIN) * progress.loss else progress.idle + 1
+        progress.least_validation = min(validation, progress.least_validation)
+        progress.loss, progress.damping = solution.loss, solution.damping
+        progress.starts = None if after.starts is None else torch.from_numpy(after.starts.copy())
+        return progress.loss, progress.idle < _PATIENCE
+
+    def notes(self) -> dict[str, Any]:
+        return dict(vars(self.progress))
+
+    def _problem(self, model: Model) -> Problem:
+        """Lay the model out, and the first time find the windows' starts and the noise."""
+        progress = self.progress
+        starts = None if progress.starts is None else progress.starts.numpy()
+        problem = self.fitter.problem(model, starts, self.stride)
+        if self.fitter.own_starts and starts is None:
+            # An error in a start can grow along a window, so the first steps settle it first.
+            whole, times = problem.windows, np.full(len(problem.windows), _FIRST_TIMES * model.size)
+            problem = replace(problem, starts=np.repeat(model.start.T[-1:], len(whole), axis=0))
+            for windows in (whole.until(times), whole.until(4 * times), whole):
+                problem = self.fitter.settled(replace(problem, windows=windows))
+        if progress.whitened and progress.coefficients is None:
+            noise = Noise.of(problem.simulate().misfit)
+            progress.coefficients, progress.scales = map(
+                torch.tensor, (noise.coefficients, noise.scales)
+            )
+        if progress.coefficients is None or progress.scales is None:
+            return problem
+        return replace(problem, noise=Noise(progress.coefficients.numpy(), progress.scales.numpy()))

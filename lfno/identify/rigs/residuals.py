@@ -1,0 +1,231 @@
+"""A model's errors on some windows, and their normal equations."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from lfno.dynamics.marching import march, seconds_a_step
+from lfno.dynamics.sensitivities import Directions, modal_sensitivities, sensitivities
+from lfno.dynamics.threads import in_threads
+from lfno.identify.arrow import Arrow
+from lfno.identify.effort import Effort
+from lfno.identify.marquardt import NormalEquations
+from lfno.identify.rigs.model import Model
+from lfno.identify.rigs.noise import Noise
+from lfno.identify.rigs.windows import Windows
+
+_KEPT = 2**25  # A Jacobian with up to so many entries is kept, for the solver to bend its steps.
+_CLOSEST = 1e-2  # No window is weighted as if its error were below this share of the loss.
+_RUNAWAY = 1e8  # A misfit that counts as a blow-up, well before its square overflows.
+
+Starts = Float[np.ndarray, "window state"] | None
+"""Each window's first state, or None where all take the model's own `start`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What a descent may change in a model, and the data that it is to fit.
+
+    The unknowns are the weights of some blocks, the free weights, and then the starts.
+    """
+
+    model: Model
+    starts: Starts
+    windows: Windows
+    noise: Noise
+    effort: Effort
+    blocks: tuple[int, ...]
+    free: Bool[np.ndarray, "row feature"]
+
+    @cached_property
+    def seen(self) -> Bool[np.ndarray, "window time output"]:
+        """Which targets were measured."""
+        return ~np.isnan(self.windows.targets)
+
+    @cached_property
+    def counted(self) -> Bool[np.ndarray, "window time output"]:
+        """Which residuals count."""
+        return self.seen & (np.arange(self.seen.shape[1]) >= self.noise.order)[:, None]
+
+    @cached_property
+    def counts(self) -> Float[np.ndarray, "window output"]:
+        """How many residuals count, or 1 if none does."""
+        return np.maximum(self.counted.sum(1), 1.0)
+
+    @cached_property
+    def shares(self) -> Float[np.ndarray, "window output"]:
+        """What each RMS error is multiplied by in the loss."""
+        counts = self.counted.sum(1)
+        shares = counts / np.maximum(counts.sum(0), 1) / counts.shape[1]
+        return self.windows.importance[:, None] * shares / self.noise.scales
+
+    @cached_property
+    def poles(self) -> int:
+        """The number of unknowns in the blocks."""
+        return sum(len(self.model.blocks[index].weights) for index in self.blocks)
+
+    @cached_property
+    def width(self) -> int:
+        """The Jacobian's columns for one window."""
+        return self.poles + int(self.free.sum()) + self.model.size
+
+    def pack(self) -> np.ndarray:
+        """Return the unknowns' present values."""
+        model = self.model
+        starts = model.start if self.starts is None else self.starts
+        poles = [model.blocks[index].weights for index in self.blocks]
+        return np.concatenate([*poles, model.weights[self.free], starts.ravel()])
+
+    def unpack(self, values: np.ndarray) -> tuple[Model, Starts]:
+        """Return the model and the starts for other values."""
+        model, blocks, weights = self.model, list(self.model.blocks), self.model.weights.copy()
+        for index in self.blocks:
+            count = len(blocks[index].weights)
+            blocks[index], values = blocks[index].moved(values[:count]), values[count:]
+        weights[self.free], starts = np.split(values, [self.free.sum()])
+        model = replace(model, blocks=tuple(blocks), weights=weights)
+        if self.starts is None:
+            return replace(model, start=starts.reshape(model.start.shape)), None
+        return model, starts.reshape(self.starts.shape)
+
+    def with_first_start(self) -> "Problem":
+        """Make the first window's start the model's own, from which its record can be run again."""
+        if self.starts is None:
+            return self
+        start = np.zeros_like(self.model.start)
+        start[:, -1] = self.starts[0]
+        return replace(self, model=replace(self.model, start=start))
+
+    def places(self, entries: Bool[np.ndarray, "row feature"]) -> np.ndarray:
+        """Return where some of the model's weights stand among the unknowns."""
+        return self.poles + np.flatnonzero(entries[self.free])
+
+    def prior(self, strength: float) -> np.ndarray:
+        """Return each unknown's pull to zero. Poles have none, since no time scale is special."""
+        prior = np.full(len(self.pack()), strength)
+        prior[: self.poles] = 0
+        return prior
+
+    def evaluate(self, values: np.ndarray) -> "Simulation":
+        """March every window."""
+        return Simulation(self, *self.unpack(values))
+
+    def simulate(self) -> "Simulation":
+        """March every window with the present values."""
+        return Simulation(self, self.model, self.starts)
+
+    def seconds_to_linearise(self) -> float:
+        """Return about how long the normal equations take on one core, from measured rates."""
+        size, outputs, width = self.model.size, len(self.model.readout), self.width
+        results, units = size + outputs, len(self.model.units)
+        if units or not self.model.is_modal:
+            a_step = 6e-7 + 2.5e-7 * (size + units) + 1.2e-8 * results * (size + units)
+            a_step += width * (8e-9 + 8e-10 * results + 8e-11 * size * results)
+            a_step += 6e-8 * sum(x.size * len(x.weights) for x in self.model.blocks)
+        else:
+            a_step = 1e-7 + 6e-8 * size + 6e-9 * width
+        a_time = outputs * width * (2.5e-9 + 3e-11 * width + 2e-10 * self.noise.order)
+        steps, times = self.windows.steps.sum(), self.windows.lengths.sum()
+        return 1e-3 + 6e-5 * len(self.windows) + a_step * steps + a_time * times + 5e-11 * width**3
+
+
+class Simulation:
+    """One march. Its loss is the mean, over windows and outputs, of the whitened RMS error.
+
+    A mean of RMS errors gives each window and each output a noise level of its own, so that neither
+    a noisy sensor nor one wild experiment decides the fit.
+    """
+
+    def __init__(self, problem: Problem, model: Model, starts: Starts) -> None:
+        windows = problem.windows
+        self.problem, self.model, self.stepper = problem, model, model.stepper(windows.step)
+        first = windows.initial @ model.start.T if starts is None else starts
+        self.states, outputs = march(self.stepper, first, windows.drive, windows.steps)
+        self.outputs = outputs[:, :: windows.substeps]
+        self.misfit = np.nan_to_num(self.outputs, nan=_RUNAWAY).clip(-_RUNAWAY, _RUNAWAY)
+        self.misfit -= windows.targets
+        residuals = np.where(problem.seen, self.misfit, 0)
+        self.blew_up = np.abs(residuals).max() > _RUNAWAY / 2
+        for values, seen in zip(residuals, problem.seen, strict=True):
+            problem.noise.whiten(values[..., None], seen)
+        self.residuals = residuals * problem.counted
+        self.errors = np.sqrt((self.residuals**2).sum(1) / problem.counts)
+        self.loss = np.inf if self.blew_up else float((problem.shares * self.errors).sum())
+        problem.effort.charge(5e-4 + 1.3 * seconds_a_step(self.stepper) * windows.steps.sum())
+
+    def times_within(self, misfit: float) -> np.ndarray:
+        """Return, for each window, the number of times before a larger misfit."""
+        beyond = (np.abs(self.misfit) > misfit).any(2)
+        return np.minimum((beyond.cumsum(1) == 0).sum(1), self.problem.windows.lengths)
+
+    def visited(self, lengths: np.ndarray | None = None) -> Float[np.ndarray, "row state+tap+1"]:
+        """Return the states, the taps and 1, at every time of every window or of its first part."""
+        windows = self.problem.windows
+        lengths = windows.lengths if lengths is None else lengths
+        kept = np.arange(self.misfit.shape[1]) < lengths[:, None]
+        states = self.states[:, :: windows.substeps][kept]
+        taps = windows.drive[:, :: windows.substeps, 0][kept]
+        return np.column_stack([states, taps, np.ones(len(states))])
+
+    def linearise(self) -> NormalEquations:
+        """Return the normal equations of log(loss), by iteratively reweighted least squares."""
+        problem, windows = self.problem, self.problem.windows
+        loss = max(self.loss, np.finfo(float).eps)
+        errors = np.maximum(self.errors, _CLOSEST * loss / windows.importance[:, None])
+        emphasis = np.sqrt(problem.shares / (problem.counts * errors * loss))
+        directions = self.model.directions(windows.step, problem.blocks, problem.free)
+        keep = self.residuals.size * problem.width <= _KEPT
+
+        def weighted(simulation: Simulation, window: int) -> np.ndarray:
+            return (
+                simulation.residuals[window, : windows.lengths[window]] * emphasis[window]
+            ).ravel()
+
+        def job(window: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+            jacobian = self._jacobian(window, directions, emphasis[window])
+            with np.errstate(all="ignore"):  # Overflow in a chaotic window fails the step.
+                gram, gradient = jacobian.T @ jacobian, weighted(self, window) @ jacobian
+            return gram, gradient, jacobian if keep else None
+
+        problem.effort.charge(seconds := problem.seconds_to_linearise())
+        grams, gradients, jacobians = zip(*in_threads(job, len(windows), seconds), strict=True)
+
+        def pull_back(other: Simulation) -> np.ndarray:
+            problem.effort.charge(1e-9 * self.residuals.size * problem.width)
+            return self._joined(np.stack([weighted(other, k) @ x for k, x in enumerate(jacobians)]))
+
+        gradient = self._joined(np.stack(gradients))
+        return NormalEquations(self._curvature(grams), gradient, pull_back if keep else None)
+
+    def _jacobian(self, window: int, directions: Directions, emphasis: np.ndarray) -> np.ndarray:
+        """Return one window's weighted (residual, unknown) derivatives. Its start comes last."""
+        problem, windows = self.problem, self.problem.windows
+        times = windows.lengths[window]
+        jacobian = np.empty((times, len(emphasis), problem.width))
+        linear = self.model.is_modal and not self.model.units
+        drive, states = windows.drive[window], self.states[window]
+        differentiate = modal_sensitivities if linear else sensitivities
+        differentiate(self.stepper, directions, drive, states, windows.substeps, jacobian)
+        problem.noise.whiten(jacobian, problem.seen[window, :times])
+        jacobian *= (problem.counted[window, :times] * emphasis)[..., None]
+        return jacobian.reshape(-1, problem.width)
+
+    def _joined(self, gradients: Float[np.ndarray, "window unknown"]) -> np.ndarray:
+        shared, own = np.split(gradients, [-self.model.size], axis=1)
+        if self.problem.starts is None:
+            own = own.T @ self.problem.windows.initial
+        return np.concatenate([shared.sum(0), own.ravel()])
+
+    def _curvature(self, grams: tuple[np.ndarray, ...]) -> Arrow:
+        size, initial = self.model.size, self.problem.windows.initial
+        shared = np.sum([gram[:-size, :-size] for gram in grams], axis=0)
+        arms = np.stack([gram[-size:, :-size] for gram in grams])
+        starts = np.stack([gram[-size:, -size:] for gram in grams])
+        if self.problem.starts is not None:
+            return Arrow(shared, arms, starts)
+        count = size * initial.shape[1]
+        arm = np.einsum("wsp,wi->sip", arms, initial).reshape(count, len(shared))
+        corner = np.einsum("wst,wi,wj->sitj", starts, initial, initial).reshape(count, count)
+        return Arrow.dense(np.block([[shared, arm.T], [arm, corner]]))

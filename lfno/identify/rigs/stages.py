@@ -1,0 +1,91 @@
+"""A rig's search from start to end: linear, then nonlinear, then under a model of the noise."""
+
+import logging
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from lfno.identify.rigs import colour, ensemble
+from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.linear_start import linear_start
+from lfno.identify.rigs.move import moves
+from lfno.identify.rigs.moves.poles import with_given_integrators
+from lfno.identify.rigs.moves.units import with_given_units
+from lfno.identify.search import Move, Stop, improve
+
+log = logging.getLogger(__name__)
+
+_LINEAR_SHARE = 0.35  # Of the budget, after which the linear stage ends.
+_NOISE_SHARE, _LOOP_SHARE = 0.1, 0.5  # Kept for the last stage, which a closed loop relies on.
+_ENSEMBLE_SHARE = 0.6  # Kept for an ensemble, where the data is scarce.
+_UNRESOLVED = 0.3  # The stride is halved if that moves the outputs by this share of the error.
+
+
+@dataclass
+class Result:
+    """What a search found."""
+
+    members: list[Fit]
+    """The best model, or an ensemble."""
+    linear: Fit
+    stop: Stop
+    whitened: bool
+    """Whether the best was fitted under a model of the noise."""
+
+
+def identify(fitter: Fitter, stride: int) -> Result:
+    """Search, starting on every `stride`-th sample."""
+    effort, given = fitter.effort, fitter.given
+    ladder = linear_start(fitter, stride)
+    best = ladder[0]
+    if "integrators" in given:
+        ladder = [best := with_given_integrators(fitter, best)]
+    log.info("search: %s: validation error %.3g", best, best.evidence.validation)
+    failures: dict[Move[Fit], Fit] = {}
+    search = partial(improve, effort=effort, tolerance=fitter.tolerance, failures=failures)
+    search = partial(search, prepare=partial(_resolved, fitter))
+    linear_moves, all_moves = moves(fitter)
+    linear, _ = search(best, linear_moves, reserve=(1 - _LINEAR_SHARE) * effort.budget)
+    best = with_given_units(fitter, linear) if given.get("units") else linear
+    allowed = linear_moves if given.get("units") == [] else all_moves
+    share = _LOOP_SHARE if fitter.closed_loop else _NOISE_SHARE
+    kept = _ENSEMBLE_SHARE * effort.budget if ensemble.is_scarce(fitter) else 0.0
+    best, stop = search(best, allowed, reserve=kept + share * (effort.budget - kept))
+    whitened = None if stop is Stop.TOLERANCE else _under_noise(fitter, best, kept)
+    members = ensemble.members_for(fitter, whitened or best, ladder)
+    return Result(members, linear, stop, whitened=members[0] is whitened)
+
+
+def _resolved(fitter: Fitter, fit: Fit) -> Fit:
+    """Halve the stride for as long as the integrator accounts for much of the error."""
+    while fit.stride > 1 and fit.evidence.validation > fitter.tolerance:
+        finer = fitter.simulate(replace(fit, stride=fit.stride // 2))
+        coarse = fitter.simulate(fit)
+        change = finer.misfit[:, ::2][:, : coarse.misfit.shape[1]] - coarse.misfit
+        change *= coarse.problem.windows.importance[:, None, None]
+        if not np.sqrt(np.nanmean(change**2)) > _UNRESOLVED * fit.evidence.training:
+            break
+        fit = fitter.fit(fit.model, fit.starts, fit.stride // 2)
+    return fit
+
+
+def _under_noise(plain: Fitter, fit: Fit, kept: float) -> Fit | None:
+    """Return the likeliest model under coloured noise, unless it simulates clearly worse."""
+    for start in filter(None, [colour.without_slow_blocks(plain, fit), fit]):
+        found = colour.with_noise(plain, start)
+        if found is None or colour.is_hopeless(plain, found[1], fit):
+            continue
+        fitter, best = found
+        if fitter.noise.order:
+            linear_moves, all_moves = moves(fitter)
+            allowed = linear_moves if plain.given.get("units") == [] else all_moves
+            reserve = kept + _NOISE_SHARE * (plain.effort.left - kept)
+            best, _ = improve(best, allowed, plain.effort, tolerance=0.0, reserve=reserve)
+            _, best = colour.with_noise(plain, best) or (fitter, colour.centred_fit(fitter, best))
+        if not colour.simulates_worse(plain, best, fit):
+            log.info(
+                "search: %s, in coloured noise: validation error %.3g", best, best.simulated_error
+            )
+            return best
+    return None
