@@ -6,13 +6,21 @@ Names load on first use, so that `import lfno` costs nothing.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lfno.errors import DivergenceError, ExtrapolationWarning, FailedModelWarning, InputError, LeftBallError, LfnoError
+from lfno.errors import (
+    DivergenceError,
+    ExtrapolationWarning,
+    FailedModelWarning,
+    InputError,
+    LeftBallError,
+    LfnoError,
+)
 
 if TYPE_CHECKING:
     from lfno.core.dispatch import plain_definitions as plain_definitions
     from lfno.core.pole_residue import PoleResidue as PoleResidue
     from lfno.core.spectral import SpectralConv as SpectralConv
     from lfno.dynamics.field_picard import FieldPicard as FieldPicard
+    from lfno.dynamics.picard import Picard as Picard
     from lfno.inference.checkpoint import load as load
     from lfno.inference.checkpoint import save as save
     from lfno.inference.linearisation import linearise as linearise
@@ -23,7 +31,6 @@ if TYPE_CHECKING:
     from lfno.operators.gated_lfno import GatedLFNO as GatedLFNO
     from lfno.operators.lfno import LFNO as LFNO
     from lfno.operators.lno import LNO as LNO
-    from lfno.dynamics.picard import Picard as Picard
     from lfno.parabolic.construction import construct as construct
     from lfno.runs.python import fit as fit
 
@@ -52,7 +59,14 @@ OPERATORS = tuple(
     name for name, home in _HOMES.items() if home.startswith(("operators.", "dynamics."))
 )
 
-__all__ = ["DivergenceError", "ExtrapolationWarning", "FailedModelWarning", "InputError", "LeftBallError", "LfnoError"]
+__all__ = [
+    "DivergenceError",
+    "ExtrapolationWarning",
+    "FailedModelWarning",
+    "InputError",
+    "LeftBallError",
+    "LfnoError",
+]
 __all__ += list(_HOMES)
 
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.autograd.functional import jacobian
 
 from lfno.dynamics.delays import Tap
+from lfno.dynamics.picard import Picard
 from lfno.dynamics.rest import rest_state
 from lfno.errors import InputError
 from lfno.inference.surrogate import Surrogate
-from lfno.dynamics.picard import Picard
 
 _HIGHEST_PADE = 40  # Good for a phase lag of some ten turns.
 _REAL = 1e-9  # A pole whose imaginary part is below this share of its size is real.
@@ -123,7 +123,7 @@ class OperatingPoint:
 
 
 def _pade(delay: float, band: float) -> tuple[np.ndarray, ...]:
-    """Return (A, B, C, D) of an all-pass filter that matches a delay over as much of a band as it can."""
+    """Return (A, B, C, D) of an all-pass filter that matches a delay over a band."""
     if not delay:
         return np.zeros((0, 0)), np.zeros((0, 1)), np.zeros((1, 0)), np.ones((1, 1))
     order = min(math.ceil(delay * band / 2) + 2, _HIGHEST_PADE)

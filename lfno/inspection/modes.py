@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from datamodules import Splits
-from lfno.dynamics import fixed_point
 from lfno.data import INPUTS, Trajectories
+from lfno.dynamics import fixed_point
+from lfno.dynamics.picard import Picard
 from lfno.inference.linearisation import OperatingPoint
 from lfno.inference.surrogate import Surrogate
-from lfno.dynamics.picard import Picard
 from lfno.reporting.plots import MAX_CHANNELS_SHOWN, label, panels, reciprocal
 from lfno.reporting.spectra import transfer
 from lfno.verdict import Grade

@@ -15,11 +15,11 @@ import lfno
 from datamodules import Splits, TrajectoryData
 from lfno.data import Trajectories
 from lfno.errors import FailedModelWarning
-from lfno.inference import checkpoint
-from lfno.training import Blueprint, PicardModule
 from lfno.identify.effort import Effort
 from lfno.identify.method import Experiments
 from lfno.identify.rigs.method import RigMethod
+from lfno.inference import checkpoint
+from lfno.training import Blueprint, PicardModule
 
 pytestmark = pytest.mark.filterwarnings("ignore::lfno.ExtrapolationWarning")
 

@@ -73,7 +73,9 @@ def simulates_worse(plain: Fitter, whitened: Fit, fit: Fit) -> bool:
     ours = _free_run(plain, whitened, detrend=drifts)
     log.debug("free run: plain %s; whitened %s; allowance %.2f", theirs, ours, allowance)
     # Whitening leaves the weights no way to fit the noise's colour, so they count as none.
-    theirs = replace(theirs, freedom=min(theirs.freedom, _MOST_OPTIMISM * theirs.observations), size=None)
+    theirs = replace(
+        theirs, freedom=min(theirs.freedom, _MOST_OPTIMISM * theirs.observations), size=None
+    )
     ours = Evidence(
         ours.training / allowance,
         ours.validation / allowance,

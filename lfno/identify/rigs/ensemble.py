@@ -41,21 +41,31 @@ def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
         return [best]
     bases = [linear[0], *(fit for fit in linear[1:] if fit.model.size <= _LOW_ORDER)]
     samples = [[_member(fitter, base) for _ in range(_SAMPLED)] for base in bases]
-    errors = [np.median([x.evidence.log_error(x.evidence.observations) for x in sample]) for sample in samples]
+    errors = [
+        np.median([x.evidence.log_error(x.evidence.observations) for x in sample])
+        for sample in samples
+    ]
     base, members = bases[int(np.argmin(errors))], samples[int(np.argmin(errors))]
     while len(members) < (wanted or _MEMBERS) and (wanted or fitter.effort.left):
         members.append(_member(fitter, base))
     if wanted:
         return members[:wanted]
     together = _evidence(fitter, members)
-    log.debug("orders %s: %s; together: %s", [x.model.size for x in bases], np.round(errors, 2), together)
+    log.debug(
+        "orders %s: %s; together: %s", [x.model.size for x in bases], np.round(errors, 2), together
+    )
     alone = _evidence(fitter, [best])
     log.debug("alone: %s", alone)
     # It is the simpler answer where the search has added units, of which it is only one choice.
     together = replace(together, size=0 if best.model.units else alone.nominal + 1)
     if len(members) < _FEWEST_MEMBERS or not is_better(together, alone):
         return [best]
-    log.info("search: the median of %d models with %s: validation error %.3g", len(members), members[0], together.validation)
+    log.info(
+        "search: the median of %d models with %s: validation error %.3g",
+        len(members),
+        members[0],
+        together.validation,
+    )
     return members
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lfno.dynamics.marching import seconds_a_step
 from lfno.dynamics.estimation import free_run
+from lfno.dynamics.marching import seconds_a_step
 from lfno.identify.effort import Effort
 from lfno.identify.evidence import Evidence, correlation_length
 from lfno.identify.marquardt import FIRST_DAMPING, Solution, Status
@@ -174,7 +174,9 @@ class Fitter:
                 model.start @ record.initial,
             )
             dead = model.sampling.dead_steps
-            outputs = free_run(stepper, start, drive, record.known, windows.substeps, dead, model.drift)
+            outputs = free_run(
+                stepper, start, drive, record.known, windows.substeps, dead, model.drift
+            )
             misfit[index, : len(record)] = np.nan_to_num(outputs, nan=np.inf) - record.outputs
             estimating = len(record.known) * (model.size + 6) * 10
             self.effort.charge(seconds_a_step(stepper) * (2 * len(drive) + estimating))

@@ -74,7 +74,7 @@ def records_of(surrogate: Surrogate, data: Trajectories) -> list[Record]:
 
 
 def without_spikes(record: Record) -> Record:
-    """Take gross, isolated readings as not measured. Where the input has them too, they are real."""
+    """Take gross, isolated readings as not measured, unless the input has a spike there too."""
     spikes = _spikes(record.bridged())
     if not spikes.any():
         return record

@@ -59,7 +59,7 @@ class RigRefinement(Refinement):
         searched = (
             max(round(min(operator.max_step / step, 2**20)), 1) if operator.max_step < np.inf else 1
         )
-        # At half the search's step the integrator's own error is a sixteenth, if that is affordable.
+        # At half the search's step the integrator's own error is a sixteenth.
         self.stride = max(searched // 2, 1)
         if fitter.own_starts and total > times * self.stride:
             self.stride = searched

@@ -37,7 +37,7 @@ class Screen:
 def removals(
     problem: Problem, parts: Sequence[tuple[np.ndarray, np.ndarray]]
 ) -> list[tuple[float, Problem]]:
-    """Wald's test: for each part, the rise in log(loss) without it, and weights that make up for it.
+    """Wald's test: the rise in log(loss) without each part, and the weights that make up for it.
 
     A part is the places of the unknowns that carry its effect, and of those that drive it. The
     latter are held, or they could grow to offset any shrinking of the former.

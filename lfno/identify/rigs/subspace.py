@@ -15,7 +15,7 @@ _RIDGE = 1e-11  # Lets a band-limited input, whose lags depend on each other, be
 
 
 class Subspace:
-    """The state is whatever in the past best predicts the future outputs, given the future inputs."""
+    """The state is what in the past best predicts the future outputs, given the future inputs."""
 
     def __init__(self, series: Sequence[Series], horizon: int, effort: Effort) -> None:
         self.inputs, self.outputs = series[0].inputs.shape[1], series[0].outputs.shape[1]

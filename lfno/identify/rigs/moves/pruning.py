@@ -1,7 +1,6 @@
 """Dropping a mode or a unit, and the weights of the general form."""
 
 from collections.abc import Iterator
-
 from dataclasses import replace
 
 import numpy as np

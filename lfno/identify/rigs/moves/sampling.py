@@ -34,7 +34,7 @@ def change_the_interpolation(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
 
 @move(rank=37)
 def shift_a_delay(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
-    """Try a step to either side of each delay, and the lowest point of the parabola through them."""
+    """Try a step to either side of each delay, and the bottom of the parabola through them."""
     taps = fit.model.sampling.taps
     if "delay" in fitter.given:
         return
