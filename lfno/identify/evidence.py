@@ -95,6 +95,8 @@ def correlation_length(residuals: np.ndarray) -> float:
     the squares of one estimate would add up its own noise. Zero stands for not measured.
     """
     half = residuals.shape[-1] // 2
+    if half < 2:
+        return 1.0
     lags = max(1, int(_LAGS_A_STEP * residuals.shape[-1]))
     correlations = []
     for part in (residuals[..., :half], residuals[..., half : 2 * half]):
@@ -104,4 +106,6 @@ def correlation_length(residuals: np.ndarray) -> float:
         if not covariance[0] > 0:
             return 1.0
         correlations.append(covariance[1:] / covariance[0])
-    return max(1.0, 1 + 2 * float(correlations[0] @ correlations[1]))
+    # That estimate is noisy in a short series. The first lag alone gives a steadier lower bound.
+    first = float(np.clip(correlations[0][0] * correlations[1][0], 0, 1 - 1 / half))
+    return max((1 + first) / (1 - first), 1 + 2 * float(correlations[0] @ correlations[1]))

@@ -48,7 +48,7 @@ def test_a_new_element_is_searched_marched_stored_and_inspected(lfno_cli, tmp_pa
 
 
 def test_a_new_move_is_taken_where_it_gains(identified):
-    forcing = np.random.default_rng(0).normal(size=1500)
+    forcing = np.random.default_rng(0).normal(size=8000)
     response = scipy.signal.lfilter(np.r_[np.zeros(451), 0.3], [1, -0.7], forcing)
 
     @move(rank=5)

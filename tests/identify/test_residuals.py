@@ -8,7 +8,7 @@ import lfno
 from lfno.dynamics.element import elements
 from lfno.identify.effort import Effort
 from lfno.identify.rigs import conversion
-from lfno.identify.rigs.blocks import Free, Integrators, Lag, Oscillator
+from lfno.identify.rigs.blocks import Free, Integrator, Lag, Oscillator
 from lfno.identify.rigs.model import Model, Sampling
 from lfno.identify.rigs.noise import Noise
 from lfno.identify.rigs.records import Record
@@ -16,7 +16,7 @@ from lfno.identify.rigs.residuals import Problem
 from lfno.identify.rigs.windows import Stretch, Windows
 
 # The oscillator turns by 2.5 radians in a step, and the lag decays within one.
-MODAL = Lag.of(4.0), Oscillator(np.log([2.5, 0.1])), Integrators.of()
+MODAL = Lag.of(4.0), Oscillator(np.log([2.5, 0.1])), Integrator.of()
 DENSE = (Free(np.random.default_rng(0).normal(size=9) - 2 * np.eye(3).ravel(), 1.0),)
 EVERY_ELEMENT = tuple(elements().values())
 

@@ -80,7 +80,12 @@ def test_a_fractional_dead_time(identified):
     shifted = spectrum * np.exp(-2j * np.pi * np.fft.rfftfreq(3000) * 12.4)
     response = np.fft.irfft(shifted / (1 + 2j * np.pi * np.fft.rfftfreq(3000) * 5))
     found = identified(
-        np.fft.irfft(spectrum), noisy(response, 0.001), states=1, general=False, **LINEAR
+        np.fft.irfft(spectrum),
+        noisy(response, 0.001),
+        states=1,
+        general=False,
+        interpolation="cubic",
+        **LINEAR,
     )
     assert found.surrogate.operator.delays.item() == pytest.approx(12.4, abs=0.1)
 

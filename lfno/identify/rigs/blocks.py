@@ -38,8 +38,8 @@ class Block(ABC):
         """Return the same kind of block with other weights."""
         return replace(self, weights=weights)
 
-    def pace(self) -> float | None:
-        """Return the rate at which its states naturally move, if it has one."""
+    def pace(self) -> float:
+        """Return the rate at which its states move when left alone."""
         return float(np.abs(self.matrix()[0]).max())
 
     def choices(self, duration: float) -> float:
@@ -97,30 +97,21 @@ class Oscillator(Block):
         return max(min(1 / (2 * damping), frequency * duration), 1.0)
 
 
-@dataclass(frozen=True, eq=False)
-class Integrators(Block):
-    """A chain of poles at zero: each state is the integral of the next, times `rate`."""
+class Integrator(Block):
+    """A pole at zero. It has no weights."""
 
-    count: int = 1
-    rate: float = 0.0
+    size = 1
 
     @classmethod
-    def of(cls, count: int = 1, rate: float = 0.0) -> "Integrators":
-        """Return one integrator, or two."""
-        return cls(np.zeros(0), count, rate)
-
-    @property
-    def size(self) -> int:
-        return self.count
+    def of(cls) -> "Integrator":
+        """Return an integrator."""
+        return cls(np.zeros(0))
 
     def matrix(self) -> np.ndarray:
-        return self.rate * np.eye(self.count, k=1)
+        return np.zeros((1, 1))
 
     def tangents(self) -> np.ndarray:
-        return np.zeros((0, self.count, self.count))
-
-    def pace(self) -> None:
-        return None
+        return np.zeros((0, 1, 1))
 
 
 @dataclass(frozen=True, eq=False)

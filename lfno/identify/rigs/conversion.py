@@ -12,7 +12,7 @@ import torch
 
 from lfno.data import DataSpec
 from lfno.dynamics.picard import UNLIMITED, Picard, units_of
-from lfno.identify.rigs.blocks import Block, Free, Integrators, Lag, Oscillator
+from lfno.identify.rigs.blocks import Block, Free, Integrator, Lag, Oscillator
 from lfno.identify.rigs.fitter import BLOWN_UP
 from lfno.identify.rigs.model import Model, Sampling
 from lfno.identify.rigs.residuals import Simulation
@@ -83,17 +83,13 @@ def read(operator: Picard, step: float) -> Model:
     dynamics, hidden, readout = (x.numpy() for x in operator.state_space(on_cpu=True)[:3])
     dynamics, size = step * dynamics, len(dynamics)
     blocks = tuple(_blocks(dynamics[:, :size], step * operator.rate))
-    rates = []
-    for block in blocks:
-        own = np.abs(dynamics[len(rates) : len(rates) + block.size]).max()
-        rates += [block.pace() or own or 1.0] * block.size
     hidden = np.pad(hidden, ((0, 0), (0, len(operator.units))))
-    weights = np.vstack([dynamics / np.array(rates)[:, None], hidden, readout])
+    weights = np.vstack([dynamics, hidden, readout])
     sampling = Sampling(operator.interpolation, (), operator.substeps(step))
     sampling = sampling.with_delays(operator.delays / step)
     start = operator.start.cpu().double().numpy().copy()
-    model = Model(blocks, operator.units, weights, np.array(rates), start, sampling, general=True)
-    return replace(model.in_form(general=operator.general), drift=operator.drift)
+    model = Model(blocks, operator.units, weights, np.ones(size), start, sampling, general=True)
+    return replace(model.in_form(general=operator.general).paced(), drift=operator.drift)
 
 
 def _blocks(linear: np.ndarray, rate: float) -> Iterator[Block]:
@@ -104,7 +100,7 @@ def _blocks(linear: np.ndarray, rate: float) -> Iterator[Block]:
     for label in range(count):
         block = linear[np.ix_(labels == label, labels == label)]
         if block.shape == (1, 1) and block[0, 0] <= 0:
-            yield Lag.of(-block[0, 0]) if block[0, 0] else Integrators.of()
+            yield Lag.of(-block[0, 0]) if block[0, 0] else Integrator.of()
         elif block.shape == (2, 2) and _is_an_oscillator(block):
             yield Oscillator(np.log([block[0, 1], -block[1, 1] / (2 * block[0, 1])]))
         else:

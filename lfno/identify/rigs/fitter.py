@@ -247,14 +247,13 @@ def _balanced(problem: Problem, simulation: Simulation) -> tuple[Problem, Simula
     if not math.isfinite(simulation.loss):
         return problem, simulation
     sizes = np.sqrt(np.mean(simulation.visited()[:, : model.size] ** 2, axis=0))
-    blocks, scales, rates = [], [], []
+    blocks, scales = [], []
     for index, block in enumerate(model.blocks):
         states = model.states_of(index)
         block, own = block.rescaled(sizes[states].clip(_STILL, 1 / _STILL))
         blocks.append(block)
         scales.append(own)
-        rates.append(np.full(block.size, block.pace() or model.rates[states[0]]))
     factors = np.concatenate(scales)
-    model = model.in_coordinates(np.diag(1 / factors), blocks, np.concatenate(rates))
+    model = model.in_coordinates(np.diag(1 / factors), blocks, model.rates).paced()
     starts = None if problem.starts is None else problem.starts / factors
     return replace(problem, model=model, starts=starts), simulation

@@ -16,7 +16,7 @@ from lfno.dynamics.picard import UNLIMITED
 from lfno.dynamics.sensitivities import Directions
 from lfno.dynamics.state_space import SLOTS, etd_tableau
 from lfno.dynamics.step import Stepper
-from lfno.identify.rigs.blocks import Block, Free, Integrators
+from lfno.identify.rigs.blocks import Block, Free, Integrator
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Model:
     @property
     def integrators(self) -> int:
         """The number of poles that are fixed at zero."""
-        return sum(block.size for block in self.blocks if isinstance(block, Integrators))
+        return sum(block.size for block in self.blocks if isinstance(block, Integrator))
 
     @property
     def is_modal(self) -> bool:
@@ -209,6 +209,19 @@ class Model:
         weights[size:, :size] = np.linalg.solve(to_new.T, weights[size:, :size].T).T
         start = to_new @ self.start
         return replace(self, blocks=tuple(blocks), weights=weights, rates=rates, start=start)
+
+    def paced(self) -> "Model":
+        """Give each block's rows the unit in which their weights are about 1 in size.
+
+        That is the block's own pace, unless it is so slow that its inputs move it faster.
+        """
+        drive = self.rates[:, None] * self.weights[: self.size, self.size : self.reads - 1]
+        rates = self.rates.copy()
+        for index, block in enumerate(self.blocks):
+            states = self.states_of(index)
+            pace = max(block.pace(), np.abs(drive[states]).max(initial=0))
+            rates[states] = pace or rates[states]
+        return self.in_coordinates(np.eye(self.size), self.blocks, rates)
 
     def __str__(self) -> str:
         counts = Counter(unit.name for unit in self.units)

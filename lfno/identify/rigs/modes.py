@@ -78,7 +78,7 @@ def model_of(modes: Modes, stride: int, sampling: Sampling, initial: int) -> Mod
         start=np.zeros((size, initial)),
         sampling=sampling,
         general=True,
-    )
+    ).paced()
 
 
 def eigenvectors(first: complex, second: complex) -> np.ndarray:

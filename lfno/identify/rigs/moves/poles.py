@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
-from lfno.identify.rigs.blocks import Block, Free, Integrators, Lag, Oscillator
+from lfno.identify.rigs.blocks import Block, Free, Integrator, Lag, Oscillator
 from lfno.identify.rigs.fitter import Fit, Fitter
 from lfno.identify.rigs.linear_start import ORDERS
 from lfno.identify.rigs.model import Model
@@ -100,7 +100,7 @@ def with_an_integrator(model: Model) -> tuple[Model, np.ndarray]:
     index = _slowest(model)[0]
     block, states = model.blocks[index], model.states_of(index)
     to_new, rates = np.eye(model.size), model.rates.copy()
-    replacement: list[Block] = [Integrators.of()]
+    replacement: list[Block] = [Integrator.of()]
     if block.size == 2:
         frequency = block.matrix()[0, 1]
         # With no spring, the first state integrates the second, which decays alone.

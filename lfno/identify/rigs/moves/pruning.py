@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lfno.identify.rigs.blocks import Integrators
+from lfno.identify.rigs.blocks import Integrator
 from lfno.identify.rigs.fitter import Fit, Fitter
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.move import move
@@ -22,7 +22,7 @@ def drop_a_part(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     problem, model = fitter.problem(fit.model, fit.starts, fit.stride), fit.model
     blocks = [] if "states" in fitter.given or len(model.blocks) < 2 else range(len(model.blocks))
     if "integrators" in fitter.given:
-        blocks = [index for index in blocks if not isinstance(model.blocks[index], Integrators)]
+        blocks = [index for index in blocks if not isinstance(model.blocks[index], Integrator)]
     units = [] if "units" in fitter.given else range(len(model.units))
     parts = [_block_places(problem, index) for index in blocks]
     parts += [_places(problem, [model.reads + x], model.arguments_of(x)) for x in units]
