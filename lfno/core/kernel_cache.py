@@ -87,7 +87,7 @@ def _described(value: Any) -> Any:
     if isinstance(value, types.Dispatcher):
         return value.dispatcher._uuid
     if isinstance(value, Dispatcher):
-        return value._uuid
+        return value._uuid  # type: ignore[attr-defined]
     if isinstance(value, types.BaseNamedTuple):
         kind = value.instance_class
         return [kind.__module__, kind.__qualname__, kind._fields, *map(_described, value)]

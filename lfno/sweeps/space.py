@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from optuna.distributions import (
     BaseDistribution,
@@ -18,6 +18,7 @@ from optuna.trial import Trial
 from lfno.errors import InputError
 from lfno.options import read_yaml
 
+Goal = Literal["minimize", "maximize"]
 MAX_TRIALS = 100_000
 _DISTRIBUTIONS = (
     "uniform",
@@ -80,7 +81,7 @@ class Sweep:
     parameters: dict[str, Parameter]
     metric: str | None
     """None stands for the validation error that each fit lowers."""
-    goal: str
+    goal: Goal
     run_cap: int | None
     rungs: list[int]
     """Epochs after which only the best share `1 / eta` of the trials go on."""

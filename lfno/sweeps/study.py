@@ -15,6 +15,7 @@ from optuna.trial import FrozenTrial, Trial, TrialState
 
 from lfno.reporting.run import Run
 from lfno.runs.request import Request
+from lfno.sweeps.space import Goal
 
 
 class Outcome(NamedTuple):
@@ -48,7 +49,7 @@ class Study(ABC):
     """The trials of a folder. A subclass says which fit comes next, and what its result is."""
 
     def __init__(
-        self, records: Path, direction: str = "minimize", pruner: BasePruner | None = None
+        self, records: Path, direction: Goal = "minimize", pruner: BasePruner | None = None
     ) -> None:
         self.folder, self.records = records.parent, records
         records.mkdir(parents=True, exist_ok=True)

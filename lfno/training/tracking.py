@@ -128,7 +128,8 @@ def start(folder: Path, labels: list[str], *, host: bool = False, **options: Any
             return run
     except wandb.Error as error:
         log.warning("W&B is out of reach, so this run logs offline: %s", error)
-    return wandb.init(**options | {"mode": "offline"})
+    options["mode"] = "offline"
+    return wandb.init(**options)
 
 
 @contextmanager
