@@ -1,6 +1,7 @@
 """Data from a user's files."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any, Literal
 
@@ -117,17 +118,15 @@ class FileData(RecordedData):
             raise InputError(f"{self.path} has nothing to train on besides the held-out files.")
         if self.join:
             splits[_TRAIN] = [joining.join(splits[_TRAIN], by_time=self.join != "by_name")]
-        space = splits[_TRAIN][0].space
-        if any(x.space == space for x in splits[_TEST]):  # Other grids are tests of their own.
-            for recording in splits[_TEST]:
-                if recording.space != space:
-                    named.setdefault("x".join(map(str, recording.space)), []).append(recording)
-            splits[_TEST] = [x for x in splits[_TEST] if x.space == space]
-        every = [x for group in (*splits, *named.values()) for x in group]
-        joining.make_alike([x for x in every if x.space == space] + splits[_VALIDATION])
-        joining.make_alike(splits[_TRAIN] + splits[_TEST])
-        for recording in every:
-            recording.convert(every[0].units)
+        first = splits[_TRAIN][0]
+        if same_grid := [x for x in splits[_TEST] if x.space == first.space]:
+            for other in (x for x in splits[_TEST] if x.space != first.space):
+                named.setdefault("x".join(map(str, other.space)), []).append(other)
+            splits[_TEST] = same_grid
+        tested = list(chain(*named.values()))
+        joining.make_alike([*chain(*splits), *(x for x in tested if x.space == first.space)])
+        for recording in tested:  # Those on another grid share only the units.
+            recording.convert(first.units)
         train, validation, test = map(_segments, splits)
         tests = {name: _segments(recordings) for name, recordings in named.items()}
         return self._in_ranges(Parts(train, validation, test, tests))

@@ -125,6 +125,10 @@ class Query:
         """Return the recording of the inputs and that of the outputs, which may be the same."""
         inputs = {role: self.names[role] for role in INPUTS if role in self.names}
         outputs, reading = {"response": self.names["response"]}, self._reading(file)
+        if file.source.suffix == ".npy" and len(self.needed) == 1 and not file.find(self.needed):
+            # Its one array is called after the file.
+            needed = inputs or outputs
+            needed[next(iter(needed))] = [file.source.stem]
         source = Recording(file, inputs or outputs, reading, outputs["response"])
         if not (with_outputs and inputs):
             return source, source

@@ -250,8 +250,9 @@ class Recording:
             return
         self._change_series(lambda role, view: mending.on_grid(view, grid, role))
         self.edges = list(accumulate((x.length for x in grid.stretches), initial=0))
-        for stretch in grid.stretches[1:4]:
-            self.notes.append(f"A pause before {self.file.place(stretch.rows[0])} splits it.")
+        if pauses := len(grid.stretches) - 1:
+            first = self.file.place(grid.stretches[1].rows[0])
+            self.notes.append(f"It is split at {pauses} pause(s), the first before {first}.")
 
     def _change_series(self, change: Callable[[str, View], View]) -> None:
         for role in set(_TIMED) & set(self.views):

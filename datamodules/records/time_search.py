@@ -47,7 +47,7 @@ def find_clock(
             "and their steps differ. Choose with `--data.time`."
         )
     clock = max(clocks, key=lambda x: x.unit is not None)
-    if words(clock.name) not in ("time", "t", "timestamp", "t coordinate"):
+    if without_unit(clock.name) not in ("time", "t", "timestamp", "t coordinate"):
         clock.notes.append(f"`{clock.name}` gives the time. `--data.time` chooses another.")
     return clock
 

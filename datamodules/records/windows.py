@@ -1,6 +1,7 @@
 """Cutting long records: splits in time, and windows that each start with a warm-up."""
 
 import math
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
@@ -74,7 +75,7 @@ def led_in(part: Segment, pieces: Sequence[Segment], steps: int | None) -> Segme
 
     Only its own steps count, so no response is both fitted and scored.
     """
-    first = max(piece.start for piece in pieces if piece.start <= part.start)
+    first = pieces[bisect(pieces, part.start, key=lambda piece: piece.start) - 1].start
     start = first if steps is None else max(first, part.start - steps)
     return part._replace(start=start, lead=part.start - start)
 

@@ -88,6 +88,12 @@ def test_a_time_array_is_used_and_its_absence_is_printed(
     assert "the training step is used: 0.02 s" in capsys.readouterr().err
 
 
+def test_the_one_array_of_an_npy_file_is_the_input(rig, lfno_cli, tmp_path):
+    np.save(tmp_path / "run_7.npy", FORCE)
+    lfno_cli("predict", rig, "--input", tmp_path / "run_7.npy", "--output", tmp_path / "out.npy")
+    assert_allclose(np.load(tmp_path / "out.npy")[0, 0], TRUTH, atol=3e-3)
+
+
 def test_an_incompatible_unit_is_refused(rig, refusal, tmp_path):
     pd.DataFrame({"time": TIMES, "force [V]": FORCE}).to_csv(tmp_path / "in.csv", index=False)
     paths = "--input", tmp_path / "in.csv", "--output", tmp_path / "out.csv"
