@@ -279,6 +279,12 @@ def channel_names(name: str, channels: int) -> list[str]:
     return [name] if channels == 1 else [f"{name}[{index}]" for index in range(channels)]
 
 
+def are_complex(names: list[str]) -> bool:
+    """Whether channels are the real and imaginary parts of complex ones, in turn."""
+    stems = [name.removesuffix(".real") for name in names[::2]]
+    return bool(names) and names == [f"{x}.{part}" for x in stems for part in ("real", "imag")]
+
+
 def check_finite(name: str, values: Tensor) -> None:
     """Refuse NaN and infinity, and say where the first one is."""
     if not values.sum().isfinite() and not (finite := values.isfinite()).all():

@@ -62,7 +62,9 @@ class Split:
         self._scales, self._modes = equation.scales, modes
         self._hidden, self._gains = weights["reaction.hidden"], weights["reaction.gains"]
         self._rows = torch.eye(equation.species).to(self._gains)[..., None, None]
-        self.rates: Tensor = self._gains.new_zeros(equation.species, len(modes.eigenvalues))
+        self.rates: Tensor = self._gains.new_zeros(
+            equation.species // (1 + modes.paired), len(modes.eigenvalues)
+        )
         self._table: dict[Term, Tensor] = {}
         self._varying: dict[Derivative, Tensor] = {}
 
@@ -75,7 +77,7 @@ class Split:
                 self._add(species, term, weight * (gain * entry.unit), start)
         for derivative, factor in self._varying.items():
             middle = (factor.amax(-1, keepdim=True) + factor.amin(-1, keepdim=True)) / 2
-            self._integrate_exactly(derivative, middle)
+            self._integrate_exactly(derivative.species, derivative, middle)
             self._iterate(derivative.species, derivative, -middle)
 
         self._fixed: Any = self._gains.new_zeros(())
@@ -94,7 +96,7 @@ class Split:
 
     def _add(self, species: int, term: Term, coefficient: Tensor, start: Fields) -> None:
         if isinstance(term, Derivative) and self._is_diagonal(species, term):
-            self._integrate_exactly(term, coefficient)
+            self._integrate_exactly(species, term, coefficient)
             return
         self._iterate(species, term, coefficient)
         derivative, factor = term.stiff_part(start) or (None, None)
@@ -102,10 +104,17 @@ class Split:
             self._varying[derivative] = self._varying.get(derivative, 0) + coefficient * factor
 
     def _is_diagonal(self, species: int, derivative: Derivative) -> bool:
-        return derivative.species == species and self._modes.symbol(derivative) is not None
+        is_own = derivative.species == species
+        if self._modes.paired:
+            is_own = derivative.species // 2 == species // 2
+        return is_own and self._modes.symbol(derivative) is not None
 
-    def _integrate_exactly(self, derivative: Derivative, coefficient: Tensor) -> None:
-        by_species = (coefficient * self._rows[derivative.species])[..., 0]
+    def _integrate_exactly(self, species: int, derivative: Derivative, coefficient: Tensor) -> None:
+        by_species = (coefficient * self._rows[species])[..., 0]
+        if self._modes.paired:
+            # A complex term comes as two pieces, each of which stands for half of it.
+            turn = 1j ** (species - derivative.species)
+            by_species = by_species.unflatten(-2, (-1, 2)).sum(-2) * (turn / 2)
         self.rates = self.rates - self._scales.time * by_species * self._modes.symbol(derivative)
 
     def _iterate(self, species: int, term: Term, coefficient: Tensor) -> None:

@@ -15,7 +15,7 @@ from lfno.dynamics import lift
 from lfno.dynamics.duhamel import Spectrum
 from lfno.dynamics.equation import Equation, Split, Weights
 from lfno.dynamics.interpolation import stage_inputs
-from lfno.dynamics.modes import Modes
+from lfno.dynamics.modes import Coefficients, Modes, PairedBasis
 from lfno.dynamics.term import Fields, Term, Values
 from lfno.dynamics.windows import Windows, tiling
 
@@ -38,8 +38,7 @@ class Form:
     equation: Equation
     driven: Sequence[lift.Driven]
     has_power_law: bool
-    travelling: bool
-    """Whether the modes are complex waves, so that odd derivatives are integrated exactly."""
+    coefficients: Coefficients
     window: float
     residual: float
     halvings: int = 12
@@ -59,7 +58,9 @@ class March:
         self.form, self.weights, self.axes = form, weights, len(form.lines)
         self.start, self.signal = form.box.open(start), form.box.open(signal.to(start))
         self.species, scales = form.equation.species, form.equation.scales
-        self.modes = Modes(form.lines, max(scales.lengths), weights["robin"].abs(), form.travelling)
+        self.modes = Modes(
+            form.lines, max(scales.lengths), weights["robin"].abs(), form.coefficients
+        )
         self.basis = self.modes.basis
         centres, self._input_centres = self._by_role(scales.centres)
         self._sizes, self._input_sizes = self._by_role(scales.deviations)
@@ -96,12 +97,20 @@ class March:
             return total + (inputs[..., None, :, :1] * pull).sum(-4)
 
         tolerance = max(form.residual, _ROUNDING * torch.finfo(self.start.dtype).eps)
+        basis, state = self.basis, self._state
+        if self.modes.paired:
+            basis = PairedBasis(basis.lines, basis.factors, self._sizes[1::2] / self._sizes[::2])
+            state = basis.pair(state)
         windows = Windows(
-            self.basis, spectrum, source, _size, _BALL, tolerance=tolerance, halvings=form.halvings
+            basis, spectrum, source, _size, _BALL, tolerance=tolerance, halvings=form.halvings
         )
         drive = _by_window(self._inputs, tiling(step, form.window, forced=True)[1])
-        states = windows.solve(self._state, self.signal.shape[2], step, form.window, drive)
-        return form.box.close(self._observe(states.transpose(-4, -3))), windows
+        states = windows.solve(state, self.signal.shape[2], step, form.window, drive).transpose(
+            -4, -3
+        )
+        if isinstance(basis, PairedBasis):
+            states = basis.part(states)
+        return form.box.close(self._observe(states)), windows
 
     def _linear_part(self, split: Split) -> Spectrum:
         """Return the linear part: the terms' rates, and the power law's."""

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from lfno.core.grid import Spacing, check_at_least, check_signal, time_step
 from lfno.core.space.box import Boundary, Box
-from lfno.data import DataSpec
+from lfno.data import DataSpec, are_complex
 from lfno.dynamics import naming
 from lfno.dynamics.equation import Equation, Weights
 from lfno.dynamics.factors import Product, Variable
 from lfno.dynamics.field_march import SECOND_MODE, SPLINE, Form, March
 from lfno.dynamics.lift import Driven
+from lfno.dynamics.modes import Coefficients
 from lfno.dynamics.term import Entry, Vocabulary
 from lfno.dynamics.windows import Stop, Windows
 from lfno.errors import InputError
@@ -120,7 +121,7 @@ class FieldPicard(nn.Module):
         self.free_spectrum, self.knows_diffusion = bool(free_spectrum), diffusion is not None
 
         scales = naming.Scales(*self._statistics(spec), lengths, self.duration**self.order)
-        self.vocabulary = self._vocabulary(scales, degree)
+        self.vocabulary = self._vocabulary(scales, degree, spec)
         if terms is None:
             highest = 0 if reaction else degree or _BARE_DEGREE
             terms = naming.monomials(self.species, in_channels, highest)
@@ -138,7 +139,7 @@ class FieldPicard(nn.Module):
             self.reaction,
             self._checked(driven or []),
             has_power_law=power != 0,
-            travelling=bool(names) and self.order == 1 and all(self.vocabulary.periodic),
+            coefficients=self._kind_of_coefficients(bool(names), bool(driven or power != 0)),
             window=(max_step or spacing[0]) / self.duration,
             residual=residual or _BARE_RESIDUAL,
         )
@@ -202,7 +203,7 @@ class FieldPicard(nn.Module):
             self.profile.new_zeros(self.in_channels, *grid),
         )
         march = March(self.form, dict(self.named_parameters()), start[None], signal[None, :, None])
-        rates, damping = (x if x is None else x.reshape(self.species, -1) for x in march.spectrum)
+        rates, damping = (x if x is None else x.flatten(0, -2) for x in march.spectrum)
         poles = -rates + 0j
         if damping is not None:
             poles = (damping**2 / 4 + poles).sqrt() - damping / 2
@@ -243,12 +244,24 @@ class FieldPicard(nn.Module):
             deviations[self.species :] = [size for role in inputs for size in role.deviation]
         return centres, deviations
 
-    def _vocabulary(self, scales: naming.Scales, degree: int | None) -> Vocabulary:
+    def _vocabulary(
+        self, scales: naming.Scales, degree: int | None, spec: DataSpec | None
+    ) -> Vocabulary:
         pairs = zip(scales.centres, scales.deviations, strict=True)
         origins = tuple(centre if abs(centre) > _FAR * size else 0.0 for centre, size in pairs)
         usual = next(degree for most, degree in _DEGREES.items() if self.species <= most)
         periodic = tuple(line.periodic for line in self.lines)
-        return Vocabulary(self.species, origins, periodic, usual if degree is None else degree)
+        outputs = spec.names["response"] if spec else []
+        is_complex = are_complex(outputs) and len(outputs) == self.species
+        highest = usual if degree is None else degree
+        return Vocabulary(self.species, origins, periodic, highest, is_complex)
+
+    def _kind_of_coefficients(self, has_names: bool, needs_real_rates: bool) -> Coefficients:
+        if not has_names or self.order == 2:
+            return "real"
+        if self.vocabulary.is_complex:
+            return "real" if needs_real_rates else "paired"
+        return "travelling" if all(self.vocabulary.periodic) else "real"
 
     def _known(self, known: dict[str, float], reaction: list[float]) -> dict[Entry, float]:
         if reaction and self.species != 1:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from jaxtyping import Float
 from torch import Tensor
@@ -58,6 +58,8 @@ class Notation:
     def of_options(cls, vocabulary: Vocabulary) -> "Notation":
         """Call the species u, v, w, u4 and so on, and the inputs f, or f1, f2 and so on."""
         species = [*"uvw", *(f"u{number}" for number in range(4, vocabulary.species + 1))]
+        if vocabulary.is_complex:
+            species = [name for name in species for _ in ("real", "imag")]
         count = len(vocabulary.inputs)
         inputs = ["f"] if count == 1 else [f"f{number + 1}" for number in range(count)]
         return cls(species[: vocabulary.species] + inputs, len(vocabulary.axes), plain=True)
@@ -114,6 +116,9 @@ class Term(ABC):
     `candidates`, and for a checkpoint that names one to load.
     """
 
+    for_complex_fields: ClassVar[bool] = False
+    """Whether its candidates are for complex fields, which have no others."""
+
     def __init_subclass__(cls) -> None:
         _kinds[f"{cls.__module__}.{cls.__qualname__}"] = cls
 
@@ -165,7 +170,8 @@ class Entry(NamedTuple):
         """Return what options call it, such as `u*u_x`, or with several species `v: u*u_x`."""
         notation = Notation.of_options(vocabulary)
         text = self.term.text(notation)
-        return text if vocabulary.species == 1 else f"{notation.variables[self.species]}: {text}"
+        is_alone = vocabulary.species == (2 if vocabulary.is_complex else 1)
+        return text if is_alone else f"{notation.variables[self.species]}: {text}"
 
 
 Group = tuple[Entry, ...]
@@ -175,9 +181,11 @@ Group = tuple[Entry, ...]
 def library(vocabulary: Vocabulary) -> list[Group]:
     """Return every candidate: those in `lfno.dynamics.terms`, and the user's own."""
     import_all("lfno.dynamics.terms")
+    kinds = [_kinds[name] for name in sorted(_kinds)]  # In one order, however they were imported.
+    kinds = [kind for kind in kinds if kind.for_complex_fields == vocabulary.is_complex]
     groups = []
     for species in range(vocabulary.species):
-        for _, kind in sorted(_kinds.items()):  # In one order, however they were imported.
+        for kind in kinds:
             for candidate in kind.candidates(vocabulary, species):
                 terms = [candidate] if isinstance(candidate, Term) else candidate
                 groups.append(tuple(Entry(species, term) for term in terms))

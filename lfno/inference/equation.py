@@ -32,7 +32,7 @@ class Profile(NamedTuple):
     """A coefficient that varies in space."""
 
     name: str
-    species: int
+    species: str
     term: str
     values: Float[np.ndarray, "*grid"]
 
@@ -75,19 +75,21 @@ def profiles(surrogate: Surrogate) -> list[Profile]:
         values = np.sum([x * fields[entry.term.shape].numpy() for entry, x in shapes], axis=0)
         first, named = shapes[0][0], replace(notation, profile=letter)
         name, term = first.term.shape.text(named), first.term.text(named)
-        found.append(Profile(name, first.species, term, values.reshape(calculus.shape)))
+        found.append(
+            Profile(name, notation.variables[first.species], term, values.reshape(calculus.shape))
+        )
     return found
 
 
 def describe(surrogate: Surrogate) -> list[str]:
     """Return the equations as text."""
     operator, varying, lines = surrogate.operator, profiles(surrogate), []
-    for index, (name, side) in enumerate(coefficients(surrogate).items()):
+    for name, side in coefficients(surrogate).items():
         terms = [
             f"{'-' if x.value < 0 else '+'} {abs(x.value):.5g}{'' if term == '1' else f' {term}'}"
             for term, x in side.items()
         ]
-        terms += [f"+ {profile.term}" for profile in varying if profile.species == index]
+        terms += [f"+ {profile.term}" for profile in varying if profile.species == name]
         if units := len(operator.reaction.hidden):
             terms.append(f"+ {units} tanh units")
         rate = f"∂{name}/∂t" if operator.order == 1 else f"∂²{name}/∂t²"
@@ -155,5 +157,7 @@ def _notation(surrogate: Surrogate) -> Notation:
     operator, names = surrogate.operator, surrogate.spec.names
     hidden = [f"z{index + 1}" for index in range(operator.species)]
     species = (names["response"] + hidden)[: operator.species]
+    if operator.vocabulary.is_complex and operator.has_named_terms:
+        species = [name.removesuffix(".real") for name in species[::2] for _ in ("real", "imag")]
     inputs = [*names.get("forcing", ()), *names.get("parameters", ())]
     return Notation(species + inputs, len(operator.lines))

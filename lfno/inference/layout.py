@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfno.data import INPUTS, DataSpec, check_finite
+from lfno.data import INPUTS, DataSpec, are_complex, check_finite
 from lfno.errors import InputError
 
 _SAME_EXTENT = 1e-3  # Spacings read from files agree to about this share.
@@ -15,7 +15,7 @@ _SAME_EXTENT = 1e-3  # Spacings read from files agree to about this share.
 def as_tensor(name: str, values: Any, channel_names: list[str]) -> Tensor:
     """Return a real tensor. Only `measured` may have gaps, as NaN or as a masked array's mask."""
     array = values.numpy(force=True) if isinstance(values, Tensor) else np.asanyarray(values)
-    if array.dtype.kind == "c" and array.ndim > 1 and _are_complex(channel_names):
+    if array.dtype.kind == "c" and array.ndim > 1 and are_complex(channel_names):
         pairs = np.ma.stack([array.real, array.imag], axis=2)
         array = pairs.reshape(len(array), -1, *array.shape[2:])
     if array.dtype.kind not in "biuf":
@@ -30,12 +30,7 @@ def as_tensor(name: str, values: Any, channel_names: list[str]) -> Tensor:
 def as_array(response: Tensor, channel_names: list[str]) -> np.ndarray:
     """Return a response as an array, which is complex if the training data's was."""
     array = response.cpu().numpy()
-    return array[:, ::2] + 1j * array[:, 1::2] if _are_complex(channel_names) else array
-
-
-def _are_complex(names: list[str]) -> bool:
-    stems = [name.removesuffix(".real") for name in names[::2]]
-    return bool(names) and names == [f"{x}.{part}" for x in stems for part in ("real", "imag")]
+    return array[:, ::2] + 1j * array[:, 1::2] if are_complex(channel_names) else array
 
 
 def check_layout(spec: DataSpec, given: dict[str, Tensor]) -> None:

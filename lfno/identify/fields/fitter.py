@@ -8,7 +8,7 @@ import torch
 
 from lfno.core.space.box import Box
 from lfno.data import DataSpec
-from lfno.dynamics.factors import Derivative
+from lfno.dynamics.factors import Derivative, Product, Variable
 from lfno.dynamics.field_picard import FieldPicard
 from lfno.dynamics.naming import by_name
 from lfno.dynamics.term import Entry, Group, library
@@ -32,6 +32,8 @@ STEPS = 12
 _GAIN = 0.05  # A descent has converged once three steps gain less. Refinement finishes it.
 _SEARCHED_VALUES, _FEWEST_SHOTS, _MOST_SHOTS = 2**15, 3, 8
 _WEAK_VALUES = 2**18  # The weak form is cheap, so it sees more.
+# Within this factor of the tolerance, what is left is mostly the error of the data's own solver.
+_NEARLY, _SHARE_FOR_THE_LAST_DIGIT = 5.0, 0.1
 _GROWING = 8, 3  # A cold start is fitted to one part in so many of each shot, before the whole.
 _STEPS_A_HORIZON = 5
 
@@ -51,7 +53,7 @@ class Fitter:
         self.smooth = data.smoothed(self.samples)
         self._weak_forms: dict[Any, WeakForm] = {}
         self.boundaries = self._allowed_boundaries()
-        self.lay_out(cut=False)
+        self.lay_out(None)
 
     def _allowed_boundaries(self) -> list[Options]:
         """Return those that the data allows. The user's own keeps what the data adds to it."""
@@ -63,14 +65,19 @@ class Fitter:
         matching = [options for options in allowed if options["boundary"] == faces]
         return matching or [{"boundary": faces, "closed": False, "driven": []}]
 
-    def lay_out(self, *, cut: bool) -> None:
-        """Choose the few shots that models are compared on."""
-        self.cut = cut
+    def lay_out(self, piece: int | None) -> None:
+        """Choose the few shots that models are compared on: pieces so long, or whole samples."""
+        self.piece = piece
         train, validation = (
-            self.data.shots(x, cut=cut) for x in (self.data.train, self.data.validation)
+            self.data.shots(x, piece) for x in (self.data.train, self.data.validation)
         )
         count = min(max(_SEARCHED_VALUES // train.size, _FEWEST_SHOTS), _MOST_SHOTS)
-        self._shots = train.varied(count), validation.varied(-(-count // 2))
+        self.shots = train.varied(count), validation.varied(-(-count // 2))
+
+    def is_content(self, model: Model) -> bool:
+        """Whether a model meets the tolerance, or so nearly that more work would be wasted."""
+        has_tried = self.effort.spent > _SHARE_FOR_THE_LAST_DIGIT * self.effort.budget
+        return model.evidence.validation <= self.tolerance * (_NEARLY if has_tried else 1)
 
     def build(self, options: Options, equation: Mapping[Entry, float] | None = None) -> Model:
         """Return a model with this equation, and with the start that the data shows."""
@@ -82,8 +89,8 @@ class Fitter:
             names = [entry.name(operator.vocabulary) for entry in equation if entry in allowed]
             surrogate = Surrogate(surrogate.blueprint.with_options(terms=names), self.spec)
         _set_equation(surrogate.operator, equation or {})
-        geometry.read_start(surrogate.operator, self.data.train.until(LONGEST), self.data.noise)
-        return Model(surrogate, *self._shots)
+        self.data.read_start(surrogate.operator)
+        return Model(surrogate, *self.shots)
 
     def changed(
         self, model: Model, equation: Mapping[Entry, float] | None = None, **options: Any
@@ -112,7 +119,7 @@ class Fitter:
         }
         groups = [group for group in library(operator.vocabulary) if barred.isdisjoint(group)]
         if "reaction" in self.given:
-            groups = [group for group in groups if not _is_reaction(operator, group[0])]
+            groups = [group for group in groups if not _is_reaction(group[0])]
         if operator.form.has_power_law:
             even = {
                 _laplacian(operator, k, order) for k in range(operator.species) for order in (2, 4)
@@ -132,7 +139,9 @@ class Fitter:
         key = operator.vocabulary, operator.order, operator.box.closed, *_stand_ins(operator)
         if key not in self._weak_forms:
             groups, required = self.library(operator), self.required(operator)
-            self._weak_forms[key] = WeakForm(operator, self.smooth, groups, required, self.effort)
+            self._weak_forms[key] = WeakForm(
+                operator, self.smooth, groups, required, self.data.noise, self.effort
+            )
         return self._weak_forms[key]
 
     def problem(self, model: Model, shots: Shots | None = None) -> Problem:
@@ -152,7 +161,8 @@ class Fitter:
         """Judge a model with no fit, by its training shots alone."""
         simulation = self.simulate(model)
         error, count = simulation.loss, observations(simulation)
-        return replace(model, evidence=Evidence(error, error, len(model.equation), count, 1.0))
+        evidence = Evidence(error, error, len(model.equation), count, 1.0)
+        return Model(model.surrogate, model.train, model.validation, evidence)
 
     def fit(self, model: Model, steps: int = STEPS) -> Model:
         """Descend from a model's weights, which change, and judge the result."""
@@ -206,8 +216,10 @@ def _stand_ins(operator: FieldPicard) -> list[Entry]:
     return [_laplacian(operator, species, 4 if power > 1.5 else 2) for species, power in powers]
 
 
-def _is_reaction(operator: FieldPicard, entry: Entry) -> bool:
-    return set(entry.name(operator.vocabulary)) <= set("u*1")
+def _is_reaction(entry: Entry) -> bool:
+    """Whether a term is a power of the first species."""
+    factors = entry.term.factors if isinstance(entry.term, Product) else [entry.term]
+    return all(isinstance(factor, Variable) and factor.index == 0 for factor in factors)
 
 
 @torch.no_grad()

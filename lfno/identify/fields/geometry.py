@@ -12,6 +12,7 @@ from torch import Tensor
 from lfno.core.space.box import Box
 from lfno.core.space.families import functions
 from lfno.core.space.line import End
+from lfno.data import DataSpec
 from lfno.dynamics import lift
 from lfno.dynamics.calculus import slope_matrix
 from lfno.dynamics.field_picard import FieldPicard
@@ -28,6 +29,7 @@ _MOST_BOUNDARIES = 12  # Each costs a simulation.
 _HELD_WELL = 1e-3  # The first modes may miss this share of the data. Refinement adds the rest.
 _FEWEST_MODES, _CHEAP_MODES = 8, 24  # Below the second, a mode more costs no time.
 _MOSTLY = 0.75  # Data that needs more than this share of its grid's modes is not resolved by it.
+_COPIED = 1e-5  # Above the rounding of float32.
 _COLLINEAR = 1e-6  # Channels that differ by less, such as copies in float32, are one channel.
 
 
@@ -46,10 +48,11 @@ def boundaries(shots: Shots, noise: float) -> list[Options]:
 def _ends(shots: Shots, axis: int, noise: float) -> list[Options]:
     series = shots.target[:, :, 1:].movedim(3 + axis, -1)
     joined = []
-    repeats = _power(series[..., 0] - series[..., -1]) <= (
-        _REPEATED**2 * _power(series.diff()) + 2 * _noise_power(noise, series[..., 0].numel())
-    )
-    for closed in (True, False) if repeats else (False,):
+    apart, close = _power(series[..., 0] - series[..., -1]), _REPEATED**2 * _power(series.diff())
+    readings = [True, False] if apart <= close else [False]
+    if close < apart <= close + 2 * _noise_power(noise, series[..., 0].numel()):
+        readings.append(True)
+    for closed in readings:
         ring = series[..., :-1] if closed else series
         seam = torch.cat([ring[..., -3:], ring[..., :3]], dim=-1)
         if _power(seam.diff(n=3)) <= _SEAM**2 * _power(series.diff(n=3)):
@@ -106,7 +109,9 @@ def modes_needed(shots: Shots, options: Options, noise: float) -> Options:
             counts.append(_count_needed(missed, _HELD_WELL**2 * power))
             missed_by_half[kind] += missed[len(x) // 2]
     kind = min(sizes, key=lambda kind: (missed_by_half[kind], math.prod(sizes[kind])))
-    return {"kind": kind, "size": sizes[kind]}
+    # Noise hides the short waves that a nonlinearity makes, and that carry its energy away.
+    is_hidden = noise**2 > _HELD_WELL**2 * power
+    return {"kind": kind, "size": [3 * n // 2 if is_hidden else n for n in sizes[kind]]}
 
 
 def _missed(rows: Tensor, family: np.ndarray, noise: float) -> np.ndarray:
@@ -127,15 +132,15 @@ def _count_needed(missed: np.ndarray, enough: float) -> int:
 
 
 @torch.no_grad()
-def read_start(operator: FieldPicard, shots: Shots, noise: float) -> None:
+def read_start(operator: FieldPicard, shots: Shots, noise: float, copied: Tensor | None) -> None:
     """Set the observed species' start, their values on the boundary, and any rates' readout."""
     observed, box = min(operator.species, len(operator.readout)), operator.box
     first = shots.target[:, :observed, 0]
     if shots.initial is None:
         operator.profile[:observed] = torch.stack([_profile(x, noise) for x in first.unbind(1)])
     else:
-        operator.start[:observed] = torch.stack(
-            [_start(x, shots.initial) for x in first.split(1, 1)]
+        operator.start[:observed] = (
+            _regress(first, shots.initial) if copied is None else copied[:observed]
         )
     fields = box.open(shots.target[:, :observed])
     if operator.form.driven:
@@ -170,24 +175,18 @@ def velocities(shots: Shots, duration: float) -> tuple[Float[Tensor, "pair 2"], 
     return rows, _power(torch.cat(missed)) / max(_power(rates), np.finfo(float).tiny)
 
 
-def starts_from_its_first_frame(shots: Shots, noise: float) -> bool:
-    """Whether `initial` is the first frame, noise and all."""
-    if shots.initial is None:
-        return False
-    first = shots.target[:, :1, 0]
-    row = _start(first, shots.initial)
-    return _power(first[:, 0] - shots.initial.movedim(1, -1) @ row[:-1] - row[-1]) < noise**2 / 4
-
-
-def _start(first: Float[Tensor, "shot 1 *grid"], initial: Tensor) -> Tensor:
-    """Regress on one channel if that is exact, as the last of a history is, and else on all."""
-    for index, channel in enumerate(initial.split(1, 1)):
-        gain, constant = _regress(first, channel)[0]
-        if _power(first - gain * channel - constant) <= _COLLINEAR**2 * _power(first):
-            row = first.new_zeros(initial.shape[1] + 1)
-            row[index], row[-1] = gain, constant
-            return row
-    return _regress(first, initial)[0]
+def copied_start(spec: DataSpec, shots: Shots) -> Float[Tensor, "output channel+1"] | None:
+    """If `initial` ends with the first frame, return the map between their two unit scales."""
+    outputs = shots.target.shape[1]
+    if shots.initial is None or spec.channels("initial") < outputs:
+        return None
+    given, response = spec.statistics["initial"], spec.statistics["response"]
+    matrix = shots.initial.new_zeros(outputs, shots.initial.shape[1] + 1)
+    for k, deviation in enumerate(response.deviation):
+        matrix[k, (k + 1) * (spec.history or 1) - 1] = given.deviation[k] / deviation
+        matrix[k, -1] = (given.centre[k] - response.centre[k]) / deviation
+    copy = (shots.initial.movedim(1, -1) @ matrix[:, :-1].T + matrix[:, -1]).movedim(-1, 1)
+    return matrix if _power(copy - shots.target[:, :, 0]) <= _COPIED**2 else None
 
 
 def _profile(first: Float[Tensor, "shot ..."], noise: float) -> Tensor:

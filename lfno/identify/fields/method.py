@@ -11,9 +11,9 @@ import torch
 from lfno.dynamics.field_picard import FieldPicard
 from lfno.identify.effort import Effort
 from lfno.identify.fields.fitter import Fitter
-from lfno.identify.fields.model import natural_sizes, observations, store_deviations
+from lfno.identify.fields.model import Model, natural_sizes, observations, store_deviations
 from lfno.identify.fields.move import moves
-from lfno.identify.fields.observed import Observed
+from lfno.identify.fields.observed import LONGEST, PIECE, Observed
 from lfno.identify.fields.opening import first_model, linear_model
 from lfno.identify.fields.resolution import resolved
 from lfno.identify.fields.simulation import Problem
@@ -30,6 +30,7 @@ _WORK_A_STEP = 2.5  # A step of the refinement takes as many shots as about this
 _FEWEST_SHOTS = 4
 _MOST_EXACT_SHOTS = 16  # With no noise to average out, more would say the same.
 _SMOOTHED_SHOTS = 3
+_PREDICTABLE = 1.2  # A longer piece that a rough start misses by more is too chaotic to descend on.
 
 
 class FieldMethod(Method):
@@ -51,8 +52,9 @@ class FieldMethod(Method):
             best, stop = improve(
                 first, moves(fitter), effort, tolerance=tolerance, prepare=partial(resolved, fitter)
             )
+            best = _on_longer_pieces(fitter, best)
             linear = linear_model(fitter, best)
-        return Found(best.surrogate, linear.surrogate, stop, {"cut": fitter.cut})
+        return Found(best.surrogate, linear.surrogate, stop, {"piece": fitter.piece})
 
     def refinement(self, surrogate: Surrogate, notes: dict[str, Any]) -> Refinement:
         return FieldRefinement(surrogate, self._observed(surrogate), notes)
@@ -60,6 +62,23 @@ class FieldMethod(Method):
     def _observed(self, surrogate: Surrogate) -> Observed:
         data = self.experiments
         return Observed(surrogate, data.train, data.validation, data.spacing[0])
+
+
+def _on_longer_pieces(fitter: Fitter, model: Model) -> Model:
+    """Lengthen the pieces for as long as only noise is left, since each start costs precision."""
+    while (piece := fitter.piece) and piece < min(LONGEST, fitter.data.train.steps):
+        if not (model.leaves_only_noise and fitter.effort.left):
+            break
+        fitter.lay_out(2 * piece)
+        train, validation = fitter.shots
+        longer = fitter.as_it_is(replace(fitter.changed(model), train=train, validation=validation))
+        if longer.evidence.training < _PREDICTABLE * model.evidence.training:
+            longer = fitter.fit(longer)
+        if not longer.leaves_only_noise:
+            fitter.lay_out(piece)
+            break
+        model = longer
+    return model
 
 
 # Which terms exist depends on the boundary and the species, which are not known yet.
@@ -73,8 +92,9 @@ class FieldRefinement(Refinement):
         self._surrogate = surrogate
         operator = _on_the_cpu(surrogate)
         shows_its_state = operator.order == 1 and operator.species == len(operator.readout)
-        cut = notes.get("cut", shows_its_state and data.is_long and data.is_scarce)
-        shots = data.shots(data.train, cut=cut)
+        needs_cutting = shows_its_state and data.is_long and data.is_scarce
+        piece = notes.get("piece", PIECE if needs_cutting else None)
+        shots = data.shots(data.train, piece)
         self._sizes = natural_sizes(operator, data.smoothed(shots[:_SMOOTHED_SHOTS]))
         if not data.is_noisy:
             shots = shots.varied(_MOST_EXACT_SHOTS)
@@ -84,7 +104,11 @@ class FieldRefinement(Refinement):
         self._shots = shots.varied(count)
         if notes.get("amplitudes") is not None:
             self._shots = replace(self._shots, amplitudes=notes["amplitudes"].cpu())
-        self._notes = {"cut": cut, "shots": count, "damping": notes.get("damping", FIRST_DAMPING)}
+        self._notes = {
+            "piece": piece,
+            "shots": count,
+            "damping": notes.get("damping", FIRST_DAMPING),
+        }
 
     def step(self) -> tuple[float, bool]:
         operator = _on_the_cpu(self._surrogate)

@@ -10,7 +10,7 @@ from torch import Tensor
 from lfno.dynamics.equation import Weights
 from lfno.dynamics.field_picard import FieldPicard
 from lfno.dynamics.term import Entry
-from lfno.identify.evidence import Evidence
+from lfno.identify.evidence import LEAST_GAIN, Evidence
 from lfno.identify.fields.geometry import Options
 from lfno.identify.fields.noise import independent_values, shared_power
 from lfno.identify.fields.shots import Shots
@@ -50,6 +50,11 @@ class Model:
         """The learned terms, with their coefficients in physical units."""
         return self.operator.reaction.physical()
 
+    @property
+    def leaves_only_noise(self) -> bool:
+        """Whether even a perfect model, which would gain half of the `structure`, could not win."""
+        return self.structure / 2 <= LEAST_GAIN
+
     def __str__(self) -> str:
         operator = self.operator
         parts = [entry.name(operator.vocabulary) for entry in self.equation if not entry.term.shape]
@@ -67,15 +72,18 @@ class Model:
 def natural_sizes(operator: FieldPicard, smooth: Shots) -> Weights:
     """Return the coefficients at which each term would change a field by its spread in one shot."""
     equation, stride = operator.reaction, max(1, smooth.steps // _FRAMES)
-    runs = list(fields_on_grid(operator, smooth.in_time(slice(stride // 2, None, stride))))
+    few = smooth.in_time(slice(stride // 2, None, stride))
+    # Smoothed noise leaves a step where periodic ends join, which would swamp a high derivative.
+    runs = list(fields_on_grid(operator, few, periodic=[False] * len(operator.lines)))
     span = (smooth.steps * smooth.step) ** operator.order
     sizes = []
-    for entry in equation.terms:
+    for entry, coefficient in equation.physical().items():
         pieces = entry.term.pieces(entry.species)
         squares = [float(fields[x.term].square().mean()) for fields in runs for x in pieces]
         size = math.sqrt(np.mean(squares))
         size = size if 0 < size < math.inf else 1 / operator.length  # As of a delta on a face.
-        sizes.append(equation.scales.deviations[entry.species] / (span * size * entry.unit))
+        telling = equation.scales.deviations[entry.species] / (span * size)
+        sizes.append(max(telling, abs(coefficient)) / entry.unit)
     return {"reaction.coefficients": torch.tensor(sizes, dtype=torch.float64)}
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar
 
-from lfno.identify.evidence import LEAST_GAIN
 from lfno.identify.fields.fitter import Fitter
 from lfno.identify.fields.model import Model
 from lfno.identify.search import Move
@@ -43,6 +42,5 @@ def moves(fitter: Fitter) -> list[Move[Model]]:
 
 
 def _unless_futile(move: FieldMove, fitter: Fitter, model: Model) -> Iterator[Model]:
-    # Removing all but the white noise would lower the error by half of this share.
-    if move.simplifies or model.structure / 2 > LEAST_GAIN:
+    if move.simplifies or not (model.leaves_only_noise or fitter.is_content(model)):
         yield from move.propose(fitter, model)

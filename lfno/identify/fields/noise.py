@@ -19,6 +19,7 @@ _MEDIAN_OF_NOISE = scipy.special.ndtri(0.75)  # Of its absolute value, in deviat
 _NEIGHBOURS = 3  # Waves whose power is averaged, so that one which symmetry empties is no gap.
 _SURE = 4.0  # Standard errors by which a wave must stand above the noise.
 _LEAST_EXCESS = 0.15  # And by this share of it, since the noise's level is itself an estimate.
+_BEYOND = 1.4  # Waves are kept up to this multiple of a wavenumber that stands out.
 _FEWEST_VALUES = 10.0  # Even the smoothest misfit of several samples says this much.
 
 
@@ -44,6 +45,10 @@ class Smoother:
         averaged = len(fields) * fields.shape[2] * _NEIGHBOURS**self.axes
         excess = max(_SURE * math.sqrt(2 / averaged), _LEAST_EXCESS)
         self.kept = self.power > (1 + excess) * self.floor
+        # A spectrum goes on below the noise, and to cut it there would bias every derivative.
+        for axis, points in enumerate(self.kept.shape[1:], start=1):
+            lower = (torch.arange(points) / _BEYOND).long()
+            self.kept = self.kept | self.kept.index_select(axis, lower)
         self.kept[(slice(None), *[0] * self.axes)] = True
 
     def __call__(self, fields: Float[Tensor, "shot output time *grid"]) -> Tensor:
@@ -78,17 +83,23 @@ def _waves(points: int) -> Float[Tensor, "point wave"]:
 def independent_values(misfit: Float[Tensor, "shot output time *grid"], counted: int) -> float:
     """Return how many independent values a misfit holds: all that count, if it is white noise.
 
-    One that fills only a share of the frequencies, or of the points, holds that share of them. The
-    first is Bartlett's 1 / Σ ρ², and the second is the inverse of the kurtosis.
+    One that fills only a share of the frequencies, or of the points, holds that share of them.
+    The first is Bartlett's 1 / Σ ρ².
     """
     if not misfit.any():
         return float(counted)
     power = torch.fft.rfftn(misfit, dim=tuple(range(2, misfit.ndim))).abs().square()
     of_frequencies = 2 * power.mean() ** 2 / power.square().mean()
-    squares = misfit.square()
-    of_points = 3 * squares.sum() ** 2 / squares.square().sum() / counted
-    share = min(float(of_frequencies), 1.0) * min(float(of_points), 1.0)
+    share = min(float(of_frequencies), 1.0) * share_of_points(misfit, counted)
     return max(counted * share, _FEWEST_VALUES)
+
+
+def share_of_points(values: Tensor, counted: int) -> float:
+    """Return the share of so many points that values fill: a normal's kurtosis over theirs."""
+    if not values.any():
+        return 1.0
+    squares = (values / values.abs().max()).square()
+    return min(3 * float(squares.sum() ** 2 / squares.square().sum()) / counted, 1.0)
 
 
 def shared_power(misfit: Float[Tensor, "shot output time *grid"]) -> float:

@@ -2,14 +2,15 @@
 
 import logging
 
-from lfno.dynamics.factors import Derivative
-from lfno.dynamics.term import Term
+from lfno.dynamics.factors import Derivative, Product, Variable
+from lfno.dynamics.term import Entry, Term
 from lfno.identify.evidence import LEAST_GAIN, is_better
 from lfno.identify.fields import geometry
 from lfno.identify.fields.fitter import Fitter
 from lfno.identify.fields.geometry import Options
 from lfno.identify.fields.hidden import with_hidden_species
 from lfno.identify.fields.model import Model
+from lfno.identify.fields.observed import PIECE
 from lfno.identify.fields.resolution import with_contracting_window
 from lfno.identify.fields.weak_form import WeakForm
 from lfno.identify.search import best_of
@@ -23,7 +24,7 @@ _WINDOWS_A_SHOT = 12  # To begin with, where no input has to be read at every st
 _RESIDUAL_A_TOLERANCE = 1 / 30  # Residuals add up over the windows.
 _RESIDUAL_A_NOISE = 1e-4
 _LOOSEST, _TIGHTEST = 1e-4, 1e-9
-_LINEAR_STEPS = 3
+_FEW_STEPS = 3
 _CUBIC = 3
 
 
@@ -44,7 +45,7 @@ def first_model(fitter: Fitter) -> Model:
         forms = forms[1:]
     shows_its_state = all(form["order"] == 1 for form in forms)
     if shows_its_state and fitter.data.is_long and (is_explained or fitter.data.is_scarce):
-        fitter.lay_out(cut=True)
+        fitter.lay_out(PIECE)
     return best_of(_fitted(fitter, form) for form in forms)
 
 
@@ -56,10 +57,10 @@ def linear_model(fitter: Fitter, best: Model) -> Model:
     options = _numerics(fitter) | {"units": 0, "power": best.options["power"]}
     equations = [{entry: x for entry, x in best.equation.items() if _is_linear(entry.term)}]
     if best.operator.species <= fitter.outputs:
-        regressed = fitter.weak_form(best.operator).simplest(_is_linear).equation
-        equations += [regressed, dict.fromkeys(regressed, 0.0)]
+        equations.append(fitter.weak_form(best.operator).simplest(_is_linear).equation)
+    equations.append({entry: 0.0 for equation in equations for entry in equation})
     starts = [fitter.changed(best, equation, **options) for equation in equations]
-    return fitter.fit_briefly(min(starts, key=lambda x: fitter.simulate(x).loss), _LINEAR_STEPS)
+    return fitter.fit_briefly(min(starts, key=lambda x: fitter.simulate(x).loss), _FEW_STEPS)
 
 
 def _forms(fitter: Fitter) -> list[Options]:
@@ -96,22 +97,44 @@ def _fitted(fitter: Fitter, form: Options) -> Model:
     for boundary in fitter.boundaries:
         options = _numerics(fitter) | form | boundary
         settings.append(options | geometry.modes_needed(fitter.samples, options, fitter.data.noise))
+    if fitter.data.is_noisy:  # Few modes smooth a noisy start, which must not decide the boundary.
+        sizes = [max(counts) for counts in zip(*(x["size"] for x in settings), strict=True)]
+        settings = [options | {"size": sizes} for options in settings]
     # Where the library lacks a term, its best imitation in the weak form may not simulate at all.
     weak_form, trials = _weak_form(fitter, settings[0]), {}
     for allowed in (None, _has_no_profile, _is_reaction_or_diffusion):
         equation = weak_form.simplest(allowed).equation
         if frozenset(equation) not in (frozenset(model.equation) for model in trials):
             model = with_contracting_window(fitter, fitter.build(settings[0], equation))
-            trials[fitter.as_it_is(model)] = allowed
+            # Noise in a start hides how good an equation is, until the start has been estimated.
+            has_starts = model.train.amplitudes is not None
+            trials[fitter.fit(model, _FEW_STEPS) if has_starts else fitter.as_it_is(model)] = (
+                allowed
+            )
+    for trial in trials:
+        log.debug("%6.1f %s: %s", fitter.effort.spent, trial, trial.evidence)
     first = best_of(trials)
-    models = [first]
+    models = [fitter.as_it_is(first)] if settings[1:] else [first]
     for options in settings[1:]:
-        equation = _weak_form(fitter, options).simplest(trials[first]).equation
-        model = fitter.build(options | {"max_step": first.options["max_step"]}, equation)
+        equation = first.equation
+        if any(entry.term.shape for entry in equation):  # The shapes depend on the boundary.
+            equation = _weak_form(fitter, options).simplest(trials[first]).equation
+        model = fitter.changed(first, equation, **options | {"max_step": first.options["max_step"]})
         models.append(fitter.as_it_is(model))
     model = _on_the_likeliest_boundary(models)
-    is_near = model.evidence.training < _NEAR + 2 * fitter.data.noise
-    return fitter.fit(model) if is_near else fitter.fit_from_afar(model)
+    if model.evidence.training < _NEAR + 2 * fitter.data.noise:
+        return fitter.fit(model)
+    cold = fitter.changed(model, _reaction_and_diffusion(fitter, model))
+    return best_of(fitter.fit_from_afar(each) for each in (model, cold))
+
+
+def _reaction_and_diffusion(fitter: Fitter, model: Model) -> dict[Entry, float]:
+    """Return every such term at zero, from where no simulation can blow up."""
+    groups = fitter.library(model.operator)
+    own = [
+        x for (x, *_) in groups if not isinstance(x.term, Derivative) or x.term.species == x.species
+    ]
+    return {entry: 0.0 for entry in own if _is_reaction_or_diffusion(entry.term)}
 
 
 def _on_the_likeliest_boundary(models: list[Model]) -> Model:
@@ -134,4 +157,5 @@ def _is_linear(term: Term) -> bool:
 def _is_reaction_or_diffusion(term: Term) -> bool:
     if isinstance(term, Derivative):
         return term.order == 2
-    return term.order == 0 and term.degree <= _CUBIC and not term.shape
+    factors = term.factors if isinstance(term, Product) else [term]
+    return len(factors) <= _CUBIC and all(isinstance(factor, Variable) for factor in factors)

@@ -16,10 +16,10 @@ _MORE_MODES = 1.35  # The factor of one refinement, which about doubles the work
 _MODES_A_POINT = 3  # More could only follow detail that the grid leaves open.
 _WINDOWS_A_STEP = 64
 _PROBING_HALVINGS = 6  # Reach from one step to the shortest window.
+_FINEST_SHARE = 0.01  # Of the noise. A start that holds some of it converges no further.
 _PROBED_STEPS = 9
 _LOST = 0.5  # A model this far off is wrong or blows up, and finer steps would only slow it.
 _OF_THE_ERROR = 0.25  # A smaller numerical error adds under 3% to a model's own.
-_FINEST_SHARE = 0.02  # Of noise: a smaller numerical error biases no coefficient that data can fix.
 _WALLS = "dirichlet", "neumann"  # Between two alike, either kind of eigenfunction can serve.
 _TESTED_SHOTS = 4
 _POLISHING_STEPS = 4  # The weights were right, but for what they made up for.
@@ -42,7 +42,9 @@ def with_contracting_window(fitter: Fitter, model: Model) -> Model:
 def resolved(fitter: Fitter, model: Model) -> Model:
     """Refine space and time, and fit again, for as long as they account for much of the error."""
     too_far = _LOST + fitter.data.noise
-    while fitter.tolerance < model.evidence.validation < too_far and fitter.effort.left > 0:
+    while (
+        model.evidence.validation < too_far and fitter.effort.left and not fitter.is_content(model)
+    ):
         finer = _fine_enough(fitter, model)
         if finer is model:
             break
@@ -57,7 +59,8 @@ def resolved(fitter: Fitter, model: Model) -> Model:
 
 def _fine_enough(fitter: Fitter, model: Model) -> Model:
     """Refine, with the same weights, until the response stops moving or the error stops falling."""
-    share = np.clip(2 / math.sqrt(model.evidence.observations), _FINEST_SHARE, _OF_THE_ERROR)
+    # An error of 1 / √n of the noise can move a coefficient by one standard deviation.
+    share = np.clip(1 / math.sqrt(model.evidence.observations), _FINEST_SHARE, _OF_THE_ERROR)
     shots = model.train[:_TESTED_SHOTS]
     here = fitter.simulate(model, shots)
     while fitter.effort.left > 0:

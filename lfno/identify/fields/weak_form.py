@@ -20,16 +20,20 @@ from lfno.dynamics.field_picard import FieldPicard
 from lfno.dynamics.term import Entry, Fields, Group, Term
 from lfno.identify.effort import Effort
 from lfno.identify.evidence import Evidence
+from lfno.identify.fields.noise import share_of_points
 from lfno.identify.fields.regression import Regression, Subset
 from lfno.identify.fields.shots import Shots
 from lfno.identify.search import best_of
 
-_PASSED = 0.99  # A bump is as wide as it can be and still pass this share of a field's power.
+# The share of a field's power that a bump may filter out. With noise it grows as the noise's root,
+# since a derivative magnifies noise far more than it does the field.
+_LEAST_FILTERED, _MOST_FILTERED = 0.01, 0.35
 _NARROWEST = 1.3  # In grid steps. The sum against a narrower bump is no longer an integral.
 _SMOOTHNESS = (
     8  # The bump is (1 - x²) to this power, whose derivatives vanish well past the fourth.
 )
 _APART = 1.5  # Bumps stand this many deviations apart, so that their sums are nearly independent.
+_FEWEST_ROWS = 100  # Bumps are narrowed until there are enough to rank a library.
 _MOST_GROUPS = 10  # In one species' equation.
 _SURE_OF = (
     0.01  # Residuals below this share may be the sums' own error, so a simulation judges them.
@@ -39,13 +43,15 @@ _CHUNK = 2**15  # Values of a term at a time, which stay in the cache.
 _WORK_A_VALUE, _WORK_A_GROUP = 6e-9, 2e-3
 
 
-def fields_on_grid(operator: FieldPicard, shots: Shots) -> Iterator[Fields]:
+def fields_on_grid(
+    operator: FieldPicard, shots: Shots, periodic: Sequence[bool]
+) -> Iterator[Fields]:
     """Yield all frames in runs, with the first output standing in for any hidden species."""
     target, signal = (operator.box.open(x).transpose(0, 1) for x in (shots.target, shots.signal))
     scales, grid = operator.reaction.scales, target.shape[3:]
     sides = zip(operator.lines, grid, strict=True)
     coordinates = [operator.length * line.grid(points) for line, points in sides]
-    calculus = OnGrid(coordinates, scales.lengths, operator.vocabulary.periodic, target)
+    calculus = OnGrid(coordinates, scales.lengths, periodic, target)
     species = [target[k if k < len(target) else 0] for k in range(operator.species)]
     frames = [values.reshape(1, -1, math.prod(grid)) for values in [*species, *signal]]
     fixed: dict[Term, Tensor] = {}
@@ -76,6 +82,7 @@ class WeakForm:
         shots: Shots,
         groups: Sequence[Group],
         required: Sequence[Entry],
+        noise: float,
         effort: Effort,
     ) -> None:
         self.required = list(required)
@@ -83,7 +90,7 @@ class WeakForm:
         self._index = {entry: column for column, entry in enumerate(self.entries)}
         pieces = [entry.term.pieces(entry.species) for entry in self.entries]
         terms = list(dict.fromkeys(piece.term for each in pieces for piece in each))
-        sums, rates = _sums(operator, shots, terms)
+        sums, rates = _sums(operator, shots, terms, noise)
         effort.charge(
             _WORK_A_VALUE * len(terms) * shots.target.numel() + _WORK_A_GROUP * len(groups)
         )
@@ -111,7 +118,9 @@ class WeakForm:
             self._norms[species] = max(float(np.linalg.norm(target)), np.finfo(float).tiny)
             seen = [g for g in groups if g[0].species == species and g not in self.unseen]
             self._groups[species] = {self._columns(group): group for group in seen}
-        self._rows = rates[0].shape[1]
+        # Bumps where nothing happens say nothing, so they do not count.
+        by_row = torch.from_numpy(rates[-1]).norm(dim=0)
+        self._rows = len(by_row) * share_of_points(by_row, len(by_row))
         self._paths = {
             species: regression.path(list(self._groups[species]), _MOST_GROUPS)
             for species, regression in self._regressions.items()
@@ -149,7 +158,9 @@ class WeakForm:
         return [group for _, group in sorted(ranked, key=lambda pair: pair[0])]
 
     def _evidence(self, missed: float, freedom: int) -> Evidence:
-        error = math.hypot(missed, _SURE_OF)
+        # Generalised cross-validation, since many terms can fit few bumps exactly.
+        spare = max(1 - freedom / self._rows, np.finfo(float).eps)
+        error = math.hypot(missed / spare, _SURE_OF)
         return Evidence(error, error, freedom, min(self._rows, _MOST_OBSERVATIONS), 1.0)
 
     def _columns(self, entries: Iterable[Entry]) -> frozenset[int]:
@@ -157,13 +168,18 @@ class WeakForm:
 
 
 def _sums(
-    operator: FieldPicard, shots: Shots, terms: Sequence[Term]
+    operator: FieldPicard, shots: Shots, terms: Sequence[Term], noise: float
 ) -> tuple[dict[Term, np.ndarray], list[Float[np.ndarray, "species row"]]]:
     """Return each term's sum against every bump, and those of the species' derivatives in time."""
     target = operator.box.open(shots.target)
-    in_time, *in_space = (_bumps(target, axis) for axis in range(2, target.ndim))
+    filtered = min(max(math.sqrt(noise), _LEAST_FILTERED), _MOST_FILTERED)
+    while True:
+        in_time, *in_space = bumps = [_bumps(target, k, filtered) for k in range(2, target.ndim)]
+        rows = len(shots) * math.prod(each.shape[1] for each in bumps)
+        if rows >= _FEWEST_ROWS or (filtered := filtered / 2) < _LEAST_FILTERED:
+            break
     grid, runs = target.shape[3:], []
-    for fields in fields_on_grid(operator, shots):
+    for fields in fields_on_grid(operator, shots, operator.vocabulary.periodic):
         values = [*fields.variables[: operator.species], *(fields[term] for term in terms)]
         frames = fields.variables[0].shape[1]
         runs.append(
@@ -183,12 +199,14 @@ def _sums(
     return dict(zip(terms, summed(by_frame[operator.species :], in_time), strict=True)), rates
 
 
-def _bumps(fields: Tensor, axis: int) -> Float[Tensor, "point bump"]:
+def _bumps(fields: Tensor, axis: int, filtered: float) -> Float[Tensor, "point bump"]:
     """Return bumps along an axis, each of which sums to 1."""
     points = fields.shape[axis]
     series = fields.movedim(axis, -1).reshape(-1, points).numpy()
-    power = np.square(scipy.fft.dct(series)).sum(0)[1:].cumsum()
-    wavenumber = np.pi * (1 + np.searchsorted(power, _PASSED * power[-1])) / points
+    power = np.square(scipy.fft.dct(series)).sum(0)[1:]
+    # Any noise is white, and has the highest frequencies to itself.
+    signal = (power - np.median(power[len(power) // 2 :])).clip(0).cumsum()
+    wavenumber = np.pi * (1 + np.searchsorted(signal, (1 - filtered) * signal[-1])) / points
     deviation = max(1 / wavenumber, _NARROWEST)
     # A short axis gets a blunter bump, and still room for several.
     radius = min(deviation * math.sqrt(2 * _SMOOTHNESS + 3), max(points / 4, 1.5))

@@ -19,7 +19,9 @@ class AddSpecies(FieldMove):
 
     def propose(self, fitter: Fitter, model: Model) -> Iterator[Model]:
         # A piece of a sample does not say where a hidden species starts.
-        if model.operator.species != fitter.outputs or fitter.cut:
+        if model.operator.species != fitter.outputs or fitter.piece:
+            return
+        if model.operator.vocabulary.is_complex:
             return
         if model.evidence.validation > _WORTH_EXPLAINING:
             options = model.options | {"species": fitter.outputs + 1, "order": 1}

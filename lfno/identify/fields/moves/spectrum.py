@@ -16,7 +16,9 @@ class FreeSpectrum(FieldMove):
     def propose(self, fitter: Fitter, model: Model) -> Iterator[Model]:
         operator = model.operator
         diffuses = any(entry.term.order == 2 for entry in model.equation)
-        if operator.free_spectrum or not (diffuses or operator.form.has_power_law):
+        if operator.free_spectrum or operator.vocabulary.is_complex:
+            return
+        if not (diffuses or operator.form.has_power_law):
             return
         # Profiles and products with high derivatives may have been standing in for the fraction.
         plain = {
