@@ -43,6 +43,7 @@ class FileData(RecordedData):
         header_row: The row that names a table's columns, from 1. With 0, there is none.
         encoding: A text file's encoding.
         sheet: A workbook's sheet.
+        unpack: With false, HDF5's `scale_factor` and `add_offset` are not applied.
         axes: The arrays' axis order, such as `sample,x,time`. By default `sample,channel,time,...`.
         validation_path: Files to validate on.
         test_path: Files to test on.
@@ -75,6 +76,7 @@ class FileData(RecordedData):
         header_row: int | None = None,
         encoding: str | None = None,
         sheet: str | int | None = None,
+        unpack: bool = True,
         axes: str | list[str] | None = None,
         validation_path: Path | None = None,
         test_path: Path | None = None,
@@ -90,7 +92,7 @@ class FileData(RecordedData):
         self.path, self.pattern, self.join = Path(path), pattern, join
         self.held_out = {_VALIDATION: validation_path, _TEST: test_path}
         self.reading = Reading(spacing, axes, time, resample, time_unit, time_zone, units)
-        self.table_options = TableOptions(separator, decimal, header_row, encoding, sheet)
+        self.table_options = TableOptions(separator, decimal, header_row, encoding, sheet, unpack)
         self.split_labels, self.test_files = split_labels, test_files or {}
         self.train_range, self.test_ranges = train_range, test_ranges or {}
         given = {

@@ -37,7 +37,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     surrogate, config = _load(given["run"])
     stored = config.get("data", {}).get("init_args", {})
     query = Query(surrogate.spec, stored if "path" in stored else {}, given)
-    table = TableOptions(**{name: query.options.get(name) for name in _TABLE_OPTIONS})
+    table = TableOptions(**{k: x for k, x in query.options.items() if k in _TABLE_OPTIONS})
     files = finding.open_files(source, None, query.needed, table)
     if target.suffix and len(files) > 1:
         raise InputError(f"{source} is {len(files)} records, so `--output` must be a folder.")
@@ -130,7 +130,7 @@ def _parser() -> ArgumentParser:
     words = (*OPTIONS.values(), "axes", "spacing", "time", "time_unit", "time_zone")
     kinds: dict[str, Any] = {
         **dict.fromkeys((*words, *_TABLE_OPTIONS), str),
-        **dict.fromkeys(("resample", "units"), true_or_false),
+        **dict.fromkeys(("resample", "units", "unpack"), true_or_false),
         **dict.fromkeys(("header_row", "known_outputs"), int),
         "sheet": lambda text: int(text) if text.isdecimal() else text,
     }

@@ -14,7 +14,7 @@ _MOVED_CLASSES = {
 """The class paths that earlier releases stored, with those that took their place."""
 
 _FORMAT_1_OPTIONS: dict[str, dict[str, Any]] = {
-    "datamodules.FileData": {"score": "rel_l2", "lead_in": 0, "units": False},
+    "datamodules.FileData": {"score": "rel_l2", "lead_in": 0, "units": False, "unpack": False},
     "datamodules.ArrayData": {"score": "rel_l2", "lead_in": 0},
 }
 """By class, the options added since format 1, with the values that behave as it did."""

@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -59,6 +60,16 @@ def test_a_run_predicts_what_it_did(stored, lfno_cli, name):
     np.savez("new.npz", **inputs)
     lfno_cli(f"predict {name} --input new.npz --output out.npz")
     assert_allclose(np.load("out.npz")["response"], expected["response"], 0, tolerance)
+
+
+@pytest.mark.filterwarnings("ignore::lfno.ExtrapolationWarning")
+def test_a_run_still_gets_packed_numbers_as_they_are_stored(stored, lfno_cli):
+    expected = read("picard_record/expected.json")
+    with h5py.File("new.h5", "w") as file:
+        file["force"] = expected["inputs"]["forcing"]
+        file["force"].attrs.update(scale_factor=0.5, add_offset=1.0)
+    lfno_cli("predict picard_record --input new.h5 --output out.npz")
+    assert_allclose(np.load("out.npz")["response"], expected["response"], 0, 1e-7)
 
 
 @pytest.mark.parametrize(("name", "picture"), PICTURES.items())

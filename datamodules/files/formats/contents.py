@@ -23,13 +23,14 @@ class Dialect(NamedTuple):
 
 @dataclass(frozen=True)
 class TableOptions:
-    """What a table leaves open. Whatever is None is found from the file."""
+    """What a file leaves open. Whatever is None is found from the file."""
 
     separator: str | None = None
     decimal: str | None = None
     header_row: int | None = None
     encoding: str | None = None
     sheet: str | int | None = None
+    unpack: bool = True
 
     def __post_init__(self) -> None:
         if self.separator is not None:

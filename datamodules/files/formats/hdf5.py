@@ -13,10 +13,11 @@ from lfno.errors import InputError
 
 _MAX_ENTRIES = 10**6  # Links can make the paths through a small file all but endless.
 _MISSING = "_FillValue", "missing_value"
+_PACKING = "scale_factor", "add_offset"
 _UNIT_NAMES = "units", "unit"
 
 
-def read_hdf5(path: Path, _: TableOptions) -> Contents:
+def read_hdf5(path: Path, options: TableOptions) -> Contents:
     """Datasets by their paths, the fields of tables, and the file's attributes."""
     file = open_hdf5(path)
     contents = Contents({name: np.asarray(value) for name, value in file.attrs.items()})
@@ -25,7 +26,7 @@ def read_hdf5(path: Path, _: TableOptions) -> Contents:
         if isinstance(node, Unreadable):
             contents.arrays[key] = node
             continue
-        attributes = dict(node.attrs)
+        attributes = {k: x for k, x in node.attrs.items() if options.unpack or k not in _PACKING}
         if node.id not in opened:
             opened[node.id] = _arrays(node, attributes, f"`{key}` in {path}")
         contents.arrays.update({key + field: x for field, x in opened[node.id].items()})
@@ -85,7 +86,7 @@ def _arrays(dataset: h5py.Dataset, attributes: Mapping[str, Any], where: str) ->
             f"/{x}": Lazy(dataset.shape, dataset.dtype[x], dataset.fields(x).__getitem__, where)
             for x in fields
         }
-    packed = {*_MISSING, "scale_factor", "add_offset"} & attributes.keys()
+    packed = {*_MISSING, *_PACKING} & attributes.keys()
     if not packed or dataset.dtype.kind not in "iuf":
         return {"": Lazy(dataset.shape, dataset.dtype, dataset.__getitem__, where)}
     dtype = dataset.dtype if dataset.dtype.kind == "f" else np.dtype(np.float64)
