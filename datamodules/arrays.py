@@ -114,7 +114,7 @@ def _recording(label: str, given: Mapping[str, Any], reading: Reading) -> Record
         raise InputError("`forcing` and `response` have different times in their indices.")
     if times:
         arrays[_INDEX] = _times(times[0], as_numbers=reading.spacing is not None)
-    elif reading.spacing is None:
+    elif reading.spacing is None and not reading.steady:
         raise InputError("Give the step in time, and along any space axis, as `spacing`.")
     return Recording(ArrayFile(label, arrays), names, replace(reading, time=_INDEX * bool(times)))
 

@@ -212,6 +212,8 @@ class RecordedData(TrajectoryData):
         if (cut or self.window) and "initial" in self._first.views:
             raise InputError("A trajectory with an `initial` array cannot be cut in time.")
         parts = self._by_time(history) if cut else self._by_sample()
+        if max(segment.length for segment in parts.train) <= history:
+            raise InputError(f"A `history` of {history} leaves no frame to train on.")
         steps = self.window and self.window - 1
         if cut and not steps:
             ends = (getattr(parts, split) for split in self._missing)

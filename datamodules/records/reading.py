@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from datamodules.records.layout import parse_axes
 from lfno.data import DataSpec
 
 KNOWN_OUTPUTS = 50  # As nonlinearbenchmark.org allows.
@@ -31,6 +32,12 @@ class Reading:
     def steps(self) -> list[float | str | None]:
         """The spacing, for each axis: a number, an array's name, or None to look for it."""
         return [None if step is None else _number_or_name(step) for step in listed(self.spacing)]
+
+    @property
+    def steady(self) -> bool:
+        """Whether the axes are given, and time is not among them."""
+        kinds = parse_axes(listed(self.axes))
+        return bool(kinds) and "time" not in kinds
 
     @property
     def time_step(self) -> float | None:

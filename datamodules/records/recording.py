@@ -40,7 +40,7 @@ class Recording:
         """Read the arrays in `names`. Those in `others` are not read, and are no coordinates."""
         self.file, self.names = file, names
         kinds = parse_axes(listed(reading.axes))
-        self.steady = bool(kinds) and "time" not in kinds
+        self.steady = reading.steady
         self.views, self.clock, axes = self._arranged(reading, kinds, others)
         views = self._every_view
         self.leader = max(views, key=lambda view: (view.length > 0, len(view.sizes("space"))))

@@ -10,9 +10,13 @@ from datamodules.records import time_axis
 from datamodules.records.clock import Clock, as_floats, read_clock, readings_of
 from datamodules.records.reading import Reading
 from datamodules.records.time_names import LETTER, RATE, STEP, TIME, time_unit, without_unit, words
+from lfno.data import DataSpec
 from lfno.errors import InputError
 
 _DATES = "date", "datum"  # Beside a time of day, these are only its first half.
+# How many times a model's step a time with no unit may have, or be a part of, and be believed.
+_NEAR_IF_UNNAMED = 5  # Any ramp, such as a setpoint, looks like a time.
+_NEAR_IF_NAMED = 50  # Minutes are 60 times as far off, and milliseconds 1,000.
 
 
 def find_clock(
@@ -31,9 +35,10 @@ def find_clock(
     if given and reading.units:
         _check_is_no_column(file, given, free)
     vectors = [key for key in free if file.is_table or _fits(file.arrays[key].shape, lengths)]
-    keys = _plausible(file, vectors, by_name_only=bool(given) or not reading.units)
+    keys, unnamed = _named_times(file, vectors), []
     if not keys and not given and reading.units:
-        keys = [key for key in free if _is_stored_step(file, key)]
+        unnamed = [key for key in vectors if _is_unnamed_time(file, key)]
+        keys = unnamed or [key for key in free if _is_stored_step(file, key)]
     clocks = [read_clock(file, key, reading) for key in keys]
     if given:
         clocks = [x for x in clocks if time_axis.agree(x.usual_step, given)] or clocks
@@ -47,9 +52,30 @@ def find_clock(
             "and their steps differ. Choose with `--data.time`."
         )
     clock = max(clocks, key=lambda x: x.unit is not None)
+    if reading.model and clock.unit is None and not given:
+        _check_suits_the_model(file, clock, reading.model, is_named=not unnamed)
     if without_unit(clock.name) not in ("time", "t", "timestamp", "t coordinate"):
         clock.notes.append(f"`{clock.name}` gives the time. `--data.time` chooses another.")
     return clock
+
+
+def _check_suits_the_model(
+    file: ArrayFile, clock: Clock, model: DataSpec, *, is_named: bool
+) -> None:
+    """Question a time with no unit whose step is far from the one that a model was fitted at."""
+    step, trained, unit = abs(clock.usual_step), model.spacing[0], model.unit("axes", 0)
+    near = _NEAR_IF_NAMED if is_named else _NEAR_IF_UNNAMED
+    if trained / near <= step <= trained * near or (is_named and not unit):
+        return
+    advice = (
+        "Give its unit, as in `--data.time_unit ms`."
+        if is_named
+        else f"If it is the time, give `--data.time {clock.name}`, and if not, `--data.time ''`."
+    )
+    raise InputError(
+        f"`{clock.name}` in {file.path} has no unit, and its step of {step:g} is far from the "
+        f"model's, {trained:g}{f' {unit}' if unit else ''}. {advice}"
+    )
 
 
 def _fits(shape: tuple[int, ...], lengths: Collection[int]) -> bool:
@@ -57,15 +83,15 @@ def _fits(shape: tuple[int, ...], lengths: Collection[int]) -> bool:
     return size > 1 and size == max(shape) and (not lengths or size in lengths)
 
 
-def _plausible(file: ArrayFile, keys: list[str], *, by_name_only: bool) -> list[str]:
-    """Return the arrays that are most like a time: by their names, and else by their values."""
+def _named_times(file: ArrayFile, keys: list[str]) -> list[str]:
+    """Return the arrays whose names are most like a time's, and whose values run like one."""
     named = [key for key in keys if TIME.search(words(key)) or file.is_stamped(key)]
     dates = [key for key in named if words(key) in _DATES]
     lettered = [key for key in keys if LETTER.fullmatch(without_unit(key))]
     for group in ([key for key in named if key not in dates], lettered, dates):
         if found := [key for key in group if _runs_like_time(file, key)]:
             return found
-    return [] if by_name_only else [key for key in keys if _is_unnamed_time(file, key)]
+    return []
 
 
 def _head(file: ArrayFile, key: str) -> np.ndarray:

@@ -13,7 +13,8 @@ from datamodules.records.segments import Segment, Segments
 from lfno.errors import InputError
 
 LONGEST = 2**18  # Steps that one validation or test sample runs freely for, at most.
-_SHORTEST_PART, _EXAMINED, _ORDER = 8, 2**16, 24
+_SHORTEST_PART, _FEWEST_FRAMES = 8, 2  # In a held-out part of a series, and of a field.
+_EXAMINED, _ORDER = 2**16, 24  # The steps and the order of the fit that estimates a memory.
 _FORGOTTEN = 1e-8  # The share of the impulse response's energy that a warm-up may leave.
 
 
@@ -53,8 +54,11 @@ def split_in_time(pieces: Sequence[Segment], shares: Sequence[float]) -> list[li
         for piece in pieces
     ]
     total = sum(map(len, steps))
-    sizes = [max(_SHORTEST_PART, round(share * total)) for share in shares]
-    if total - sum(sizes) < 2 * _SHORTEST_PART:
+    shortest = _SHORTEST_PART
+    if pieces[0].recording.space:  # Each frame of a field holds many values, so fewer will do.
+        shortest = min(shortest, max(total // 4, _FEWEST_FRAMES))
+    sizes = [max(shortest, round(share * total)) for share in shares]
+    if total - sum(sizes) < 2 * shortest:
         raise InputError(
             f"A record of {total} measured steps is too few to split into training, validation "
             "and test parts."

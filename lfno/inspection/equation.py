@@ -18,7 +18,7 @@ from lfno.verdict import Grade
 def show(surrogate: Surrogate, splits: Splits, grade: Grade, anyway: bool) -> dict[str, Figure]:
     """Print the equation of a good fit. Wrong terms can mimic a system roughly, so no other's."""
     if grade != "good":
-        print(f"No equation was found: the fit is {grade}, so its terms are not the system's.")
+        print(f"No equation was found: the verdict is {grade}, so the terms are not the system's.")
         if not anyway:
             print("`--anyway` shows them.")
             return {}

@@ -20,7 +20,10 @@ def show(surrogate: Surrogate, splits: Splits, grade: Grade, anyway: bool) -> di
             f"{surrogate.blueprint.kind.__name__} has no poles, modes or equation to inspect."
         )
     first = splits.test[:1].in_time(slice(surrogate.spec.shape[0] if splits.warm_up else None))
-    return {"poles": plot_poles(surrogate), "parts": plot_parts(surrogate, first, splits.spacing)}
+    figures = {"poles": plot_poles(surrogate)}
+    if surrogate.spec.shape[0] > 1:  # A map with no time has no transient to draw.
+        figures["parts"] = plot_parts(surrogate, first, splits.spacing)
+    return figures
 
 
 def pole_banks(surrogate: Surrogate) -> dict[str, PoleBank]:

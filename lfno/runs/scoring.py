@@ -54,10 +54,10 @@ def score(
         name: scores[name] for name in sorted(scores, key=lambda x: not x.startswith(headline))
     }
     scores |= _further_scores(surrogate, splits)
-    surveyed = {
-        "test": test,
-        "validation": splits.validation.spread(_SURVEYED),
+    surveyed = {  # In order of time, since a later split may be led in by an earlier one.
         "training": splits.train.spread(_SURVEYED),
+        "validation": splits.validation.spread(_SURVEYED),
+        "test": test,
     }
     known = Circumstances(
         validation_error=validation_error,

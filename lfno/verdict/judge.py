@@ -73,6 +73,7 @@ def _of_the_predictions(
         )
     else:
         yield from _runaways(outputs)
+        yield from _untested(spec, outputs)
         yield from baselines.compare(outputs)
         forcing = residuals.named_inputs(spec, test)
         for output in outputs:
@@ -80,6 +81,18 @@ def _of_the_predictions(
                 yield from residuals.examine(output, forcing)
     duration = max(spec.extent[0], test.response.shape[2] * spec.spacing[0])
     yield from circumstances.of_the_model(known, error, duration)
+
+
+def _untested(spec: DataSpec, tested: list[Output]) -> Iterator[Finding]:
+    """Name the outputs that varied in training, and that no score speaks for."""
+    seen, scored = spec.statistics["response"], {output.name for output in tested}
+    for name, low, high in zip(spec.names["response"], seen.low, seen.high, strict=True):
+        if name not in scored and low < high:
+            yield Finding(
+                f"`{name}` is missing or constant in the test data, so it is untested. Test on a "
+                "record in which it varies, with `--data.test_path`.",
+                "rough",
+            )
 
 
 def _runaways(outputs: list[Output]) -> Iterator[Finding]:

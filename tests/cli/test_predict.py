@@ -100,6 +100,19 @@ def test_an_incompatible_unit_is_refused(rig, refusal, tmp_path):
     assert "is in V, and cannot be converted to N" in refusal("predict", rig, *paths)
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "option"),
+    [("time", 1000 * TIMES, "--data.time_unit ms"), ("setpoint", TIMES / 40, "--data.time ''")],
+)
+def test_a_time_with_no_unit_is_questioned_if_its_step_is_far_from_the_models(
+    rig, refusal, predicted, tmp_path, name, values, option
+):
+    table = predicted({name: values, "force": FORCE}, option.replace(" ''", "="))
+    assert_allclose(table["position [mm]"], TRUTH, atol=3e-3)
+    paths = "--input", tmp_path / "in.csv", "--output", tmp_path / "other.csv"
+    assert option in refusal("predict", rig, *paths)
+
+
 def test_placeholders_are_no_measurements_and_real_outputs_set_the_state(predicted):
     later = {"time": TIMES[200:], "force": FORCE[200:]}
     alone = predicted(later)["position [mm]"]

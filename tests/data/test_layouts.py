@@ -105,6 +105,20 @@ def test_one_trajectory_is_cut_in_time_with_no_leakage(length, history, window):
         assert part.response.shape[2] == splits.train.response.shape[2]
 
 
+def test_a_field_of_few_frames_is_cut_in_time_while_its_history_leaves_any():
+    frames = np.arange(20.0)[None, None, :, None] + np.zeros(6)
+    splits = from_arrays((0.1, 0.2), response=frames).splits
+    assert splits.train[:].response.max() == 9 and splits.test[:].response.max() == 19
+    with pytest.raises(lfno.InputError, match="no frame to train on"):
+        _ = from_arrays((0.1, 0.2), options={"history": 10}, response=frames).splits
+
+
+def test_a_map_in_memory_needs_no_spacing():
+    fields = np.random.default_rng(0).random((2, 10, 4, 8))
+    data = from_arrays(axes="sample,x,y", forcing=fields[0], response=fields[1])
+    assert data.splits.spacing == (1, 1 / 4, 1 / 8)
+
+
 def test_missing_points_are_masked_and_never_reach_an_input():
     u = np.ma.masked_array(U.copy(), np.zeros(U.shape, bool))
     u[:, 0, 3] = u[:, 4, :2] = np.ma.masked

@@ -111,6 +111,14 @@ def test_one_useless_output_is_named_and_gaps_are_left_out():
     assert result.grade == "rough" and "`response[1]`" in text(result)
 
 
+@pytest.mark.parametrize("dead", [np.nan, 0])
+def test_an_output_whose_sensor_died_before_the_test_is_untested(dead):
+    forcing, clean = rig()
+    result = verdict(forcing, [clean, np.where(np.arange(STEPS) < 2000, clean, dead)], [clean] * 2)
+    assert result.grade == "rough" and "`response[1]` is missing or constant" in text(result)
+    assert verdict(forcing, [clean, 0 * clean], [clean, 0 * clean]).grade == "good"
+
+
 def test_a_field_has_to_beat_its_first_frame():
     start = torch.randn(6, 1, 16, dtype=torch.float64)
     decay = torch.exp(-0.02 * torch.linspace(0, 1, 20))[:, None]

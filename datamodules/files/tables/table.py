@@ -227,7 +227,7 @@ class Table(Contents):
                     f"In {self._text.name}, row {row.line + 1} starts with {label[:40]!r}, which "
                     "could be a label or a lost reading. Delete the row, or empty that cell."
                 )
-            self.notes.append(f"Row {row.line + 1} of {self._text.name}, {label!r}, is left out.")
+            self.notes.append(f"Row {row.line + 1}, {label!r}, is left out.")
 
     def _origin_of_names(self) -> str:
         if not self._outline.above:
