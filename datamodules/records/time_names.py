@@ -21,6 +21,7 @@ UNIT_WORDS = {
     **dict.fromkeys(("h", "hr", "hrs", "hours"), "h"),
     "days": "day",
 }
+_ALSO_QUANTITIES = "s", "h", "min", "us", "ns"  # A path, a height, a minimum, inputs and counts.
 
 
 def words(name: str) -> str:
@@ -46,7 +47,8 @@ def time_unit(file: ArrayFile, key: str) -> str | None:
     named = TIME.search(words(key)) or any(
         pattern.fullmatch(without_unit(key)) for pattern in (LETTER, STEP)
     )
-    return UNIT_WORDS.get(last) if named or len(last) > 4 else None
+    alone = last == words(key) and last not in _ALSO_QUANTITIES
+    return UNIT_WORDS.get(last) if named or alone or len(last) > 4 else None
 
 
 def in_hertz(file: ArrayFile, key: str, value: float) -> float | None:

@@ -12,13 +12,21 @@ from lfno.errors import InputError
 _NO_UNIT = "", "-", "1", "a.u.", "arb.", "none"
 # At the end of a name. A wider list would read `temperature_in` as inches.
 _SUFFIX = re.compile(
-    r"(?:[a-zA-Z]{3}\d*|.(?=[_/]..))[_/]"
+    r"(?:(?:[a-zA-Z]{3}\d*|.(?=[_/]..))[_/]|. in |. / )"
     r"([kcmuµn]?m|[Mkm]?N|[km]?Nm|[Mkh]?Pa|m?bar|psi|[kmuµ]?V|mA|[Mkm]W|degC|degF|deg|rad|rpm|k?Hz)$"
 )
 # Pint evaluates what it parses, so a tower of powers would never end.
 _PLAIN = re.compile(r"(?:[^\d*^]|(?:\^|\*\*)\(?-?\d(?![\d^]|\*\*)|\*(?!\*)|^1(?=\s*/)){1,40}")
-# What engineers mean by some symbols, where Pint reads a gram, a coulomb or a farad.
-_ALSO = {"g": "standard_gravity", "G": "standard_gravity", "C": "degC", "F": "degF"}
+# What engineers mean by some symbols, which Pint reads as something else or does not know.
+_ALSO = {
+    **dict.fromkeys(("g", "G"), "standard_gravity"),
+    **dict.fromkeys(("lb", "lbs"), "lbf"),
+    "C": "degC",
+    "F": "degF",
+    "KN": "kN",
+    "KPa": "kPa",
+    "lpm": "l/min",
+}
 
 
 class Conversion(NamedTuple):
@@ -35,7 +43,7 @@ def unit_of(file: ArrayFile, name: str) -> str | None:
 
 
 def unit_in_name(name: str) -> str | None:
-    """Return the unit that a name such as `pressure_kPa` ends with."""
+    """Return the unit that a name such as `pressure_kPa` or `Kraft in kN` ends with."""
     match = _SUFFIX.search(name)
     return match[1] if match else None
 

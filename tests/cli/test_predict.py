@@ -9,6 +9,7 @@ import scipy.signal
 from numpy.testing import assert_allclose
 
 import lfno
+from lfno.cli.main import main
 
 TIMES = 0.02 * np.arange(600)
 FORCE = np.sin(1.3 * TIMES) * np.sin(0.4 * TIMES) ** 2
@@ -64,6 +65,7 @@ def test_the_model_keeps_its_units_and_works_in_seconds(rig):
     [
         ({"Time (ms)": 1000 * TIMES, "Force [N]": FORCE}, slice(None)),
         ({"Time (s)": TIMES, "Force [kN]": FORCE / 1000}, slice(None)),
+        ({"ms": 1000 * TIMES, "Force [lbs]": FORCE / 4.44822}, slice(None)),
         ({"Test_Time": TIMES[::2], "force": FORCE[::2]}, slice(None, None, 2)),
         ({"time": np.delete(TIMES, [7, 8]), "force": np.delete(FORCE, [7, 8])}, np.r_[:7, 9:600]),
     ],
@@ -73,6 +75,14 @@ def test_other_units_names_and_rows_give_the_same_response(predicted, columns, r
     assert list(table) == [time, "position [mm]"]
     assert_allclose(table[time], columns[time])
     assert_allclose(table["position [mm]"], TRUTH[rows], atol=3e-3)
+
+
+@pytest.mark.parametrize("name", ["force_kN", "F/kN", "Kraft in kN", "F / kN"])
+def test_a_unit_at_the_end_of_a_name_is_converted(rig, tmp_path, name):
+    pd.DataFrame({"time": TIMES, name: FORCE / 1000}).to_csv(tmp_path / "in.csv", index=False)
+    paths = "--input", tmp_path / "in.csv", "--output", tmp_path / "out.npy"
+    main(["predict", *map(str, (rig, *paths)), "--data.inputs", name])
+    assert_allclose(np.load(tmp_path / "out.npy")[0, 0], TRUTH, atol=3e-3)
 
 
 def test_a_time_array_is_used_and_its_absence_is_printed(
