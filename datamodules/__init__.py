@@ -16,6 +16,7 @@ from datamodules.equations.pde import PDE
 from datamodules.equations.pendulum import Pendulum
 from datamodules.equations.reaction_diffusion import ReactionDiffusion
 from datamodules.equations.system import System
+from datamodules.equations.travelling import KdV, KuramotoSivashinsky
 from datamodules.fields import BeamLoad, FieldForcing, RandomField, SineSource
 from datamodules.forcing import Chirp, DecayingSine, Forcing, Multisine, Noise, Pulses, Steps
 
@@ -42,6 +43,8 @@ __all__ = [
     "Forcing",
     "GrayScott",
     "Heat",
+    "KdV",
+    "KuramotoSivashinsky",
     "Lorenz",
     "Multisine",
     "Nagumo",

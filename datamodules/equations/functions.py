@@ -17,7 +17,7 @@ from datamodules.interval import Boundary, along_space
 from lfno.errors import InputError, LfnoError
 
 _MOST_VARIABLES, _PROBES = 32, 5
-_FOR_EACH_VARIABLE = "u", "u_x", "u_y", "u_xx", "u_yy", "laplacian", "u_xxxx"
+_FOR_EACH_VARIABLE = "u", "u_x", "u_y", "u_xx", "u_yy", "laplacian", "u_xxx", "u_xxxx"
 _ARGUMENTS = "t", "x", "y", *_FOR_EACH_VARIABLE, "f"
 
 
@@ -147,8 +147,8 @@ class ODEFunction(_Function, ODE):
 class PDEFunction(_Function, PDE):
     """∂u/∂t = function(...), which names those it needs of the arguments below.
 
-    They are t, x, y, u, u_x, u_y, u_xx, u_yy, laplacian, u_xxxx, and the forcing f. With several
-    variables, u and its derivatives have one entry for each, and the function returns as many.
+    They are t, x, y, u, u_x, u_y, u_xx, u_yy, laplacian, u_xxx, u_xxxx, and the forcing f. With
+    several variables, u and its derivatives have one entry each, and it returns as many.
 
     Args:
         function: The right-hand side.
@@ -223,6 +223,7 @@ class PDEFunction(_Function, PDE):
         side, axes = self.side, self.dimensions
         plain, second = side.from_modes, side.from_modes * side.eigenvalues
         along_x = {"u_x": side.slope, "u_xx": second, "u_xxxx": second * side.eigenvalues}
+        along_x["u_xxx"] = side.slope * side.eigenvalues
         matrices = {name: [matrix, plain] for name, matrix in along_x.items()}
         matrices |= {"u": [plain, plain], "u_y": [plain, side.slope], "u_yy": [plain, second]}
         values: dict[str, Any] = {

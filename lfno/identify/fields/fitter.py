@@ -164,10 +164,10 @@ class Fitter:
         evidence = Evidence(error, error, len(model.equation), count, 1.0)
         return Model(model.surrogate, model.train, model.validation, evidence)
 
-    def fit(self, model: Model, steps: int = STEPS) -> Model:
+    def fit(self, model: Model, steps: int = STEPS, gain: float = _GAIN) -> Model:
         """Descend from a model's weights, which change, and judge the result."""
         problem = self.problem(model)
-        solution = self._descend(problem, steps)
+        solution = self._descend(problem, steps, gain)
         train, validation = problem.store(solution.weights), model.validation
         if validation.amplitudes is not None:
             starts = Problem(model.operator, validation, None, self.effort)
@@ -193,13 +193,13 @@ class Fitter:
         problem.store(self._descend(problem, steps).weights)
         return model
 
-    def _descend(self, problem: Problem, steps: int) -> Solution:
+    def _descend(self, problem: Problem, steps: int, gain: float = _GAIN) -> Solution:
         return self.effort.minimise(
             problem,
             problem.vector(),
             prior=problem.prior(),
             steps=steps,
-            gain=_GAIN,
+            gain=gain,
             enough=self.tolerance / 2,
         )
 

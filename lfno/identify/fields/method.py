@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from lfno.dynamics.field_picard import FieldPicard
+from lfno.errors import InputError
 from lfno.identify.effort import Effort
 from lfno.identify.fields.fitter import Fitter
 from lfno.identify.fields.model import Model, natural_sizes, observations, store_deviations
@@ -29,6 +30,7 @@ _BUDGET_AN_AXIS = 75.0
 _WORK_A_STEP = 2.5  # A step of the refinement takes as many shots as about this much work allows.
 _FEWEST_SHOTS = 4
 _MOST_EXACT_SHOTS = 16  # With no noise to average out, more would say the same.
+_FEWEST_FRAMES = 2
 _SMOOTHED_SHOTS = 3
 _PREDICTABLE = 1.2  # A longer piece that a rough start misses by more is too chaotic to descend on.
 
@@ -43,6 +45,11 @@ class FieldMethod(Method):
 
     def search(self, blueprint: Blueprint, effort: Effort, tolerance: float, seed: int) -> Found:
         spec = self.experiments.spec
+        if spec.shape[0] < _FEWEST_FRAMES:
+            raise InputError(
+                f"`picard` marches in time, so it needs {_FEWEST_FRAMES} frames, and this data has "
+                f"{spec.shape[0]}. Use `--operator fno`."
+            )
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             data = self._observed(Surrogate(blueprint.with_options(**_UNNAMED), spec))

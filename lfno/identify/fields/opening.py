@@ -121,7 +121,7 @@ def _fitted(fitter: Fitter, form: Options) -> Model:
             equation = _weak_form(fitter, options).simplest(trials[first]).equation
         model = fitter.changed(first, equation, **options | {"max_step": first.options["max_step"]})
         models.append(fitter.as_it_is(model))
-    model = _on_the_likeliest_boundary(models)
+    model = _on_the_likeliest_boundary(models, report=fitter.data.is_noisy)
     if model.evidence.training < _NEAR + 2 * fitter.data.noise:
         return fitter.fit(model)
     cold = fitter.changed(model, _reaction_and_diffusion(fitter, model))
@@ -137,11 +137,11 @@ def _reaction_and_diffusion(fitter: Fitter, model: Model) -> dict[Entry, float]:
     return {entry: 0.0 for entry in own if _is_reaction_or_diffusion(entry.term)}
 
 
-def _on_the_likeliest_boundary(models: list[Model]) -> Model:
+def _on_the_likeliest_boundary(models: list[Model], *, report: bool) -> Model:
     least = min(model.evidence.training for model in models)
     tied = [model for model in models if model.evidence.training <= (1 + LEAST_GAIN) * least]
     names = dict.fromkeys(" and ".join(dict.fromkeys(x.options["boundary"])) for x in tied)
-    if len(names) > 1:
+    if report and len(names) > 1:
         log.info("search: the data hardly tells these ends apart: %s", "; ".join(names))
     return tied[0]
 
