@@ -1,6 +1,9 @@
 """A state-space model's initial state, from its first few measured outputs."""
 
+from collections.abc import Sequence
+
 import numpy as np
+import scipy.linalg
 from jaxtyping import Float
 
 from lfno.dynamics.marching import march
@@ -16,6 +19,11 @@ _SETTLED = 1e-7  # A move that ends the descent, in the same unit.
 _STEP_SHARES = np.array([1.0, 0.5, 0.2, 0.05, 0.0])  # Of Gauss-Newton's step, tried together.
 _RUNAWAY = 1e6
 _EXACT = 1e-24  # Stands for a noise variance of zero.
+_MOST_WHITENED = 512  # Times. Whitening takes the cube of their number.
+_ROUNDING = 1e-6  # No error is smoother than white noise of this share of its variance allows.
+
+Errors = Sequence[Sequence[float]] | None
+"""For each output, the autocovariance of a model's errors at the first few lags."""
 
 
 def estimate_start(
@@ -24,16 +32,17 @@ def estimate_start(
     drive: Float[np.ndarray, "step 3 input"],
     measured: Float[np.ndarray, "time output"],
     substeps: int,
-    drift: float = 0.0,
+    errors: Errors = None,
 ) -> Float[np.ndarray, " state"]:
     """Return the likeliest state at the start of one record. NaN is not measured.
 
     The states that the record's `drive` leads to from the `usual` start give a Gaussian prior,
     which holds whatever the outputs do not show. The noise level is estimated along with the state.
-    So is each sensor's present offset, if sensors `drift` by that much.
+    The `errors` are taken as white if they are not given.
     """
     drive = drive[:_PRIOR_STEPS]
     measured = measured[: (len(drive) - 1) // substeps + 1]
+    measured = measured if errors is None else measured[:_MOST_WHITENED]
     seen = ~np.isnan(measured)
     if not seen.any():
         return usual
@@ -44,14 +53,16 @@ def estimate_start(
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(visited.T, bias=True)))
     deviations = np.sqrt(variances + _LEAST_VARIANCE * variances.max() + np.sqrt(_EXACT))
     mean, spread = visited.mean(0), _WIDENED * axes * deviations
-    offsets = drift * np.eye(measured.shape[1])[:, : measured.shape[1] if drift else 0]
+    whiteners = [] if errors is None else list(map(_whitener, errors, seen.T))
     head = drive[: (len(measured) - 1) * substeps + 1]
 
     def misfits(points: np.ndarray) -> np.ndarray:
         drives = np.repeat(head[None], len(points), axis=0)
-        outputs = march(model, mean + points[:, : len(mean)] @ spread.T, drives)[1][:, ::substeps]
-        outputs += (points[:, len(mean) :] @ offsets.T)[:, None]
-        return np.nan_to_num((outputs - measured)[:, seen], nan=_RUNAWAY).clip(-_RUNAWAY, _RUNAWAY)
+        outputs = march(model, mean + points @ spread.T, drives)[1][:, ::substeps]
+        misfit = np.nan_to_num(outputs - measured, nan=_RUNAWAY).clip(-_RUNAWAY, _RUNAWAY)
+        if not whiteners:
+            return misfit[:, seen]
+        return np.hstack([misfit[:, seen[:, k], k] @ x.T for k, x in enumerate(whiteners)])
 
     def likeliest(points: np.ndarray) -> np.ndarray:
         squares = misfits(points) ** 2
@@ -59,8 +70,7 @@ def estimate_start(
         return points[costs.argmin()]
 
     guesses = visited[:: max(1, len(visited) // _GUESSES)]
-    points = np.linalg.solve(spread, (guesses - mean).T).T
-    point = likeliest(np.pad(points, ((0, 0), (0, offsets.shape[1]))))
+    point = likeliest(np.linalg.solve(spread, (guesses - mean).T).T)
     identity = np.eye(len(point))
     for _ in range(_ITERATIONS):
         results = misfits(np.vstack([point, point + _NUDGE * identity]))
@@ -71,7 +81,21 @@ def estimate_start(
         point, before = likeliest(point - _STEP_SHARES[:, None] * move), point
         if np.linalg.norm(point - before) < _SETTLED:
             break
-    return mean + spread @ point[: len(mean)]
+    return mean + spread @ point
+
+
+def _whitener(covariances: Sequence[float], seen: np.ndarray) -> np.ndarray:
+    """Return the matrix that makes one output's errors independent, at the times that were seen."""
+    known = np.array(covariances)
+    known[0] = known[0] * (1 + _ROUNDING) + _EXACT
+    # Of all ways to go on past the known lags, Yule and Walker's assumes the least.
+    recursion = scipy.linalg.solve_toeplitz(known[:-1], known[1:])[::-1]
+    lags = np.concatenate([known, np.zeros(len(seen))])
+    for lag in range(len(known), len(seen)):
+        lags[lag] = recursion @ lags[lag - len(recursion) : lag]
+    matrix = scipy.linalg.toeplitz(lags[: len(seen)])[np.ix_(seen, seen)]
+    variances, axes = np.linalg.eigh(matrix)
+    return (axes / np.sqrt(variances.clip(min=_ROUNDING * known[0]))).T
 
 
 def free_run(
@@ -81,13 +105,13 @@ def free_run(
     measured: Float[np.ndarray, "time output"],
     substeps: int,
     dead_steps: int,
-    drift: float,
+    errors: Errors,
 ) -> Float[np.ndarray, "time output"]:
     """Return one record's outputs, from the states that its first measured outputs show."""
     pieces = []
     for begin, end in legs(len(measured), dead_steps):
         own = drive[begin * substeps :]
-        start = estimate_start(model, usual, own, measured[begin:end], substeps, drift)
+        start = estimate_start(model, usual, own, measured[begin:end], substeps, errors)
         own = own if end is None else own[: (end - begin) * substeps]
         pieces.append(march(model, start[None], own[None])[1][0, ::substeps])
     return np.concatenate(pieces)

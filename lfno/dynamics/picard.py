@@ -68,8 +68,8 @@ class Picard(nn.Module):
         delay: The dead time of every input, or a matrix with a row for each output and a column
             for each input, in the unit of the time step.
         integrators: How many poles a fit holds at zero.
-        drift: How far the sensors' offsets wander, in deviations of the outputs. The state that
-            `measured` outputs give allows for that.
+        errors: For each output, the autocovariance of the training error at the first few lags.
+            With it, an error that lingers is not mistaken for a state in `measured` outputs.
         interpolation: The input between samples. A bare module has `cubic`.
         max_step: Longer steps are split. `lfno fit` sets it to the longest step that it validated.
         members: Models of this size whose median is the output.
@@ -93,7 +93,7 @@ class Picard(nn.Module):
         general: bool | None = None,
         delay: float | list[list[float]] | None = None,
         integrators: int | None = None,
-        drift: float | None = None,
+        errors: list[list[float]] | None = None,
         interpolation: Interpolation | None = None,
         max_step: float | None = None,
         members: int | None = None,
@@ -110,7 +110,7 @@ class Picard(nn.Module):
         )
         self.interpolation, self.max_step = interpolation or "cubic", max_step or math.inf
         self.general, self.integrators = general is not False, integrators or 0
-        self.drift = abs(drift or 0.0)
+        self.errors = errors
         check_at_least(1, states=size, members=1 if members is None else members)
         check_at_least(0, integrators=self.integrators)
         if not self.integrators <= (states or MAX_STATES) <= MAX_STATES:
@@ -121,6 +121,8 @@ class Picard(nn.Module):
             )
         if start not in (None, *get_args(Start)) or median not in (None, "middle", "lower"):
             raise InputError("`start` must be rest or learned, and `median` middle or lower.")
+        if errors is not None and (len(errors) != out_channels or min(map(len, errors)) < 2):
+            raise InputError("`errors` needs a row for each output, of at least two lags.")
         if extent and len(extent) > 1:
             raise InputError("lfno.Picard takes no space axis. For fields use lfno.FieldPicard.")
         self.starts_from, self.median = start or "learned", median or "middle"
@@ -131,7 +133,6 @@ class Picard(nn.Module):
         self.rate = band / 4 if band else 1.0  # The weights' unit of inverse time.
         self._add_weights(size, out_channels, initial_channels)
         shape: dict[str, Any] = {"states": size, "units": units, "general": general, "delay": delay}
-        shape |= {"drift": drift}
         shape |= {"initial_channels": initial_channels, "extent": extent, "band": band}
         self.peers = nn.ModuleList(
             Picard(in_channels, out_channels, **shape) for _ in range((members or 1) - 1)
@@ -267,19 +268,19 @@ class Picard(nn.Module):
         for begin, end in legs(known, delays.dead_steps(self.taps, step)):
             state, own = usual, drive[:, begin * substeps :]
             if measured is not None:
-                state = member._estimated(usual, own, measured[:, :, begin:end], step, substeps)
+                state = self._estimated(member, usual, own, measured[:, :, begin:end], step, substeps)
             own = own if end is None else own[:, : (end - begin) * substeps]
             states, outputs = solve(model, state.to(drive), own, step / substeps)
             pieces.append(outputs[:, ::substeps])
         return states[:, -1], torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]
 
     def _estimated(
-        self, usual: Tensor, drive: Tensor, measured: Tensor, step: float, substeps: int
+        self, member: "Picard", usual: Tensor, drive: Tensor, measured: Tensor, step: float, substeps: int
     ) -> Float[Tensor, "batch state"]:
-        stepper = fixed_point.stepper(self.state_space(on_cpu=True), step / substeps)
+        stepper = fixed_point.stepper(member.state_space(on_cpu=True), step / substeps)
         arrays = (as_array(x.cpu().double()) for x in (usual, drive, measured.mT))
         states = [
-            estimate_start(stepper, *record, substeps, self.drift)
+            estimate_start(stepper, *record, substeps, self.errors)
             for record in zip(*arrays, strict=True)
         ]
         return torch.from_numpy(np.stack(states))

@@ -15,6 +15,7 @@ LEAST_GAIN = 0.01
 # Validation counts for at least this much, however short it is: it alone is a true free run.
 _LEAST_VALIDATION_SHARE = 0.25
 _CLEARLY_WORSE = 1.5  # No gain in training makes up for so much more error in validation.
+_MOST_OPTIMISM = 100.0  # Keeps an exponential finite.
 _LAGS_A_STEP = 1 / 16  # Correlations are summed over this share of a series.
 
 
@@ -49,11 +50,14 @@ class Evidence:
         return max(self.held_out / (1 + self.held_out), _LEAST_VALIDATION_SHARE)
 
     def log_error(self, observations: float) -> float:
-        """Pool the validation error with Akaike's final prediction error, as a logarithm."""
-        tiny = np.finfo(float).tiny
-        predicted = math.log(self.training + tiny) + self.freedom / observations
+        """Return the logarithm of the validation error, pooled with Akaike's prediction of it.
+
+        Pooling the errors, and not their logarithms, leaves a model that has only memorised its
+        training data with nothing to gain from doing so further.
+        """
+        predicted = self.training * math.exp(min(self.freedom / observations, _MOST_OPTIMISM))
         share = self.validation_share
-        return (1 - share) * predicted + share * math.log(self.validation + tiny)
+        return math.log((1 - share) * predicted + share * self.validation + np.finfo(float).tiny)
 
 
 def is_better(challenger: Evidence, incumbent: Evidence) -> bool:

@@ -15,7 +15,6 @@ log = logging.getLogger(__name__)
 
 _ROUNDS, _STEPS = 4, 8  # Of estimating the noise and the model in turn, and of descent in each.
 _LOOP_ALLOWANCE = 1.05  # What a biased model may gain in free run, on data from the same loop.
-_PARTS = 8  # Of a window, whose mean errors show a drift.
 _HOPELESS = 1.6
 # Akaike's count overstates what a plain fit gains from noise whose power lies in a few peaks.
 _MOST_OPTIMISM = 0.08
@@ -35,12 +34,8 @@ def with_noise(plain: Fitter, fit: Fit) -> tuple[Fitter, Fit] | None:
 
 
 def centred_fit(fitter: Fitter, fit: Fit) -> Fit:
-    """Return a fit that has no mean error, and knows how far its error wanders."""
-    simulation = fitter.simulate(fit)
-    parts = np.array_split(np.ma.masked_invalid(simulation.misfit), _PARTS, axis=1)
-    means = np.ma.concatenate([part.mean(1) for part in parts if part.size])
-    model = replace(centred(simulation), drift=float(np.sqrt(means.var(0).mean())))
-    problem = fitter.problem(model, fit.starts, fit.stride)
+    """Return a fit with no mean error."""
+    problem = fitter.problem(centred(fitter.simulate(fit)), fit.starts, fit.stride)
     weighed = fitter.weigh(problem, 0.0)
     return replace(weighed, evidence=replace(weighed.evidence, freedom=fit.evidence.freedom))
 

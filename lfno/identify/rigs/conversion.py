@@ -46,7 +46,7 @@ def surrogate_of(
         "general": model.general,
         "delay": lags.tolist() if lags.any() else None,
         "integrators": model.integrators,
-        "drift": model.drift,
+        "errors": model.errors,
         "interpolation": model.sampling.interpolation,
         "max_step": step * windows.step,
         "members": len(members),
@@ -89,7 +89,7 @@ def read(operator: Picard, step: float) -> Model:
     sampling = sampling.with_delays(operator.delays / step)
     start = operator.start.cpu().double().numpy().copy()
     model = Model(blocks, operator.units, weights, np.ones(size), start, sampling, general=True)
-    return replace(model.in_form(general=operator.general).paced(), drift=operator.drift)
+    return replace(model.in_form(general=operator.general).paced(), errors=operator.errors)
 
 
 def _blocks(linear: np.ndarray, rate: float) -> Iterator[Block]:

@@ -12,7 +12,7 @@ from lfno.identify.effort import Effort
 from lfno.identify.evidence import Evidence, correlation_length
 from lfno.identify.marquardt import FIRST_DAMPING, Solution, Status
 from lfno.identify.rigs.model import Model, Sampling
-from lfno.identify.rigs.noise import Noise
+from lfno.identify.rigs.noise import Noise, autocovariances
 from lfno.identify.rigs.records import Record
 from lfno.identify.rigs.residuals import Problem, Simulation, Starts
 from lfno.identify.rigs.windows import Stretch, Windows, after_dead_time
@@ -148,6 +148,9 @@ class Fitter:
         """Gather the evidence on a model as it stands."""
         problem, simulation = _balanced(problem.with_first_start(), problem.simulate())
         model, stride = problem.model, problem.windows.stride
+        if problem.starts is not None:
+            fine = simulation if stride == 1 else self.problem(model, problem.starts, 1).simulate()
+            model = replace(model, errors=autocovariances(fine.misfit).tolist())
         by_output = np.moveaxis(simulation.residuals, 2, 0) * problem.windows.importance[:, None]
         counts = problem.counted.sum((0, 1))
         observations = sum(
@@ -175,7 +178,7 @@ class Fitter:
             )
             dead = model.sampling.dead_steps
             outputs = free_run(
-                stepper, start, drive, record.known, windows.substeps, dead, model.drift
+                stepper, start, drive, record.known, windows.substeps, dead, model.errors
             )
             misfit[index, : len(record)] = np.nan_to_num(outputs, nan=np.inf) - record.outputs
             estimating = len(record.known) * (model.size + 6) * 10

@@ -58,7 +58,7 @@ class Model:
     sampling: Sampling
     general: bool
     """Whether the units read the taps, and the outputs read more than the states."""
-    drift: float = 0.0
+    errors: list[list[float]] | None = None
     """See `lfno.Picard`."""
 
     @property

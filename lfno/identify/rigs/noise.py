@@ -7,6 +7,7 @@ that a closed loop gives, since the input cannot depend on what is new in the no
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.fft
 from jaxtyping import Float
 
 from lfno.core.dispatch import kernel
@@ -49,6 +50,17 @@ class Noise:
         """Replace residuals, or their derivatives, by what is new in each."""
         if self.order:
             _whiten(values, seen, self.coefficients)
+
+
+def autocovariances(
+    misfit: Float[np.ndarray, "window time output"],
+) -> Float[np.ndarray, "output lag"]:
+    """Return residuals' mean products at the first lags. NaN is not measured."""
+    size = scipy.fft.next_fast_len(misfit.shape[1] + _MOST_LAGS + 1, real=True)
+    power = (np.abs(scipy.fft.rfft(np.nan_to_num(misfit), size, axis=1)) ** 2).sum(0)
+    counts = (~np.isnan(misfit)).sum((0, 1)).clip(min=1)
+    lags = int(np.clip(counts.min() // _VALUES_A_LAG, 1, _MOST_LAGS))
+    return (scipy.fft.irfft(power, size, axis=0)[: lags + 1] / counts).T
 
 
 def _autoregression(series: np.ndarray, most: int) -> tuple[np.ndarray, float]:

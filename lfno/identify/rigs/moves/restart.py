@@ -1,5 +1,6 @@
 """Starting afresh from a small random model, for systems that no linear one resembles."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.move import move
 from lfno.identify.rigs.moves.poles import LARGEST_FREE
 from lfno.identify.rigs.residuals import Problem
+
+log = logging.getLogger(__name__)
 
 _FIRST_TIMES = 12
 _GROWTH, _CAUTIOUS_GROWTH = 1.3, 1.1  # Of the horizon: where the model keeps up, and anyway.
@@ -30,7 +33,12 @@ _DRIVE, _ARGUMENTS = 0.25, 0.4  # The deviations of the random weights.
 def restart_from_a_known_state(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     """Samples that start alike are usually simulated, and a small model may be exact."""
     if not fitter.own_starts and not fit.model.units:
-        yield from _restarts(fitter, fit, general=False)
+        fits = []
+        for trial in _restarts(fitter, fit, general=False):
+            fits.append(trial)
+            if trial.evidence.validation <= fitter.tolerance:
+                break
+        yield from sorted(fits, key=lambda trial: trial.evidence.validation)[:1]
 
 
 @move(rank=90, nonlinear=True)
@@ -51,18 +59,22 @@ def restart(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
 
 def _restarts(fitter: Fitter, fit: Fit, *, general: bool, limit: float = np.inf) -> Iterator[Fit]:
     given, model = fitter.given, fit.model
-    if fitter.own_starts and model.size > 2 * LARGEST_FREE:
+    if fitter.own_starts and model.size > LARGEST_FREE:
         return
     if given.get("general", general) != general or given.get("integrators"):
         return
+    least = fit.evidence.training
     fewest = max(2, len(model.readout), model.start.shape[1] - 1)
     for size in [given["states"]] if "states" in given else range(fewest, fewest + 3):
         for units in [given["units"]] if "units" in given else _shapes(size, general=general):
             if size <= LARGEST_FREE and fitter.effort.spent < limit:
                 fresh = _random_model(fitter, fit, size, units).in_form(general=general)
-                give_up = max((1.2 if fitter.own_starts else 2) * fit.evidence.training, _PROMISING)
+                give_up = max((1.2 if fitter.own_starts else 2) * least, _PROMISING)
                 if grown := _grown(fitter, fitter.problem(fresh, None, fit.stride), give_up):
-                    yield fitter.fit(grown.model, grown.starts, fit.stride, steps=80)
+                    trial = fitter.fit(grown.model, grown.starts, fit.stride, steps=80)
+                    log.debug("%6.1f restart: %s: %s", fitter.effort.spent, trial, trial.evidence)
+                    least = min(least, trial.evidence.training)
+                    yield trial
 
 
 def _shapes(size: int, *, general: bool) -> list[list[Element]]:

@@ -15,6 +15,7 @@ from lfno.identify.rigs.screening import Screen
 _MOST_UNITS = 48
 _COMPANION = 0.15  # A further unit is added if it promises this share of the gain so far.
 _KINDS_TRIED = 3
+_COMPARING = 0.03  # The share of the budget that comparing them may take.
 _MOST_SCREENED = 900  # Weights, which bounds the time that a screen takes.
 _FIRST_DAMPING = 1e-2  # A new unit's arguments are far from right, so its first steps are short.
 Guess = tuple[Element, np.ndarray]
@@ -48,13 +49,24 @@ def _additions(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         teams, key=lambda kind: -teams[kind][1] * (1 - _COMPANION) ** len(teams[kind][0])
     )
     tanh = named("tanh")
-    for kind in [kind for kind in ranked if kind is not tanh or ranked[0] is tanh][:_KINDS_TRIED]:
-        if teams[kind][0]:
-            grown = with_units(model, [guesses[index] for index in teams[kind][0]])
-            yield fitter.refit(fit, grown, damping=_FIRST_DAMPING)
+    likeliest = [kind for kind in ranked if kind is not tanh or kind is ranked[0]][:_KINDS_TRIED]
+    choices = [teams[kind][0] for kind in likeliest if teams[kind][0]]
     own = [index for index, guess in enumerate(guesses) if guess[0] is tanh]
-    grown = with_units(model, [guesses[index] for index, _ in screen.choose(own, most + 2)])
-    yield fitter.refit(fit, grown, damping=_FIRST_DAMPING)
+    choices.append([index for index, _ in screen.choose(own, most + 2)])
+    # The screen only guesses. While fits are cheap they are compared, before any is offered.
+    patience, fits = fitter.effort.spent + _COMPARING * fitter.effort.budget, []
+    for choice in choices:
+        grown = with_units(model, [guesses[index] for index in choice])
+        fits.append(fitter.refit(fit, grown, damping=_FIRST_DAMPING))
+        if fitter.effort.spent > patience or choice is choices[-1]:
+            yield from sorted(fits, key=lambda trial: _cost(trial, fit))
+            fits = []
+
+
+def _cost(trial: Fit, fit: Fit) -> float:
+    """Rank by the expected error. Of two that are close, fewer units leave more room to grow."""
+    extra = len(trial.model.units) - len(fit.model.units)
+    return trial.evidence.log_error(fit.evidence.observations) + _COMPANION / 3 * extra
 
 
 def with_given_units(fitter: Fitter, fit: Fit) -> Fit:
