@@ -268,14 +268,22 @@ class Picard(nn.Module):
         for begin, end in legs(known, delays.dead_steps(self.taps, step)):
             state, own = usual, drive[:, begin * substeps :]
             if measured is not None:
-                state = self._estimated(member, usual, own, measured[:, :, begin:end], step, substeps)
+                state = self._estimated(
+                    member, usual, own, measured[:, :, begin:end], step, substeps
+                )
             own = own if end is None else own[:, : (end - begin) * substeps]
             states, outputs = solve(model, state.to(drive), own, step / substeps)
             pieces.append(outputs[:, ::substeps])
         return states[:, -1], torch.cat(pieces, dim=1) if len(pieces) > 1 else pieces[0]
 
     def _estimated(
-        self, member: "Picard", usual: Tensor, drive: Tensor, measured: Tensor, step: float, substeps: int
+        self,
+        member: "Picard",
+        usual: Tensor,
+        drive: Tensor,
+        measured: Tensor,
+        step: float,
+        substeps: int,
     ) -> Float[Tensor, "batch state"]:
         stepper = fixed_point.stepper(member.state_space(on_cpu=True), step / substeps)
         arrays = (as_array(x.cpu().double()) for x in (usual, drive, measured.mT))

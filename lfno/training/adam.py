@@ -16,9 +16,9 @@ from lfno.data import Trajectories
 from lfno.errors import InputError
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
+from lfno.resolution import coarsest_stride
 from lfno.training.metrics import sample_losses
 from lfno.training.module import OperatorModule
-from lfno.training.resolution import coarsest_stride
 from lfno.training.schedules import Cosine, Schedule, budget_used, seconds_left
 from lfno.training.soap import Soap
 

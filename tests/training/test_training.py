@@ -8,8 +8,8 @@ from lightning.pytorch import Trainer
 import lfno
 from datamodules import Duffing, SimulatedData
 from lfno.data import DataSpec, Trajectories
+from lfno.resolution import coarsest_stride
 from lfno.training import AdamModule, Blueprint, MaxError, RelativeL2, RootMeanSquareError
-from lfno.training.resolution import coarsest_stride
 from lfno.training.schedules import StepLR
 
 QUIET = {

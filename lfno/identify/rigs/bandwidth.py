@@ -14,7 +14,7 @@ _FEWEST_TIMES, _FEWEST_IN_ALL = 128, 4096  # Left in one record, and in all of t
 _SEGMENT = 2048
 
 
-def coarsest_stride(stretches: Sequence[Stretch]) -> int:
+def stride_for_the_band(stretches: Sequence[Stretch]) -> int:
     """Return the largest power of two that still resolves every input and output."""
     lengths = [end - begin for _, begin, end in stretches]
     segment = min(_SEGMENT, max(lengths))

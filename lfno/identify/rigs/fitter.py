@@ -27,6 +27,7 @@ _MANY, _WORST = 10, 2.0
 _LARGEST_JACOBIAN = 2**26  # Entries for one window: half a gigabyte.
 _TAMINGS, _ASTRAY = 3, 3.0  # Rounds of fitting up to a misfit of so many deviations.
 _GUESSES_A_UNIT = 4
+_UNRESOLVED = 0.3  # The stride is halved if that moves the outputs by this share of the error.
 _LAYOUTS_KEPT = 8
 _STILL = 1e-3  # The least factor by which states are rescaled at once.
 
@@ -126,6 +127,18 @@ class Fitter:
     def refit(self, fit: Fit, model: Model, **limits: Any) -> Fit:
         """Descend from a changed model, with a fit's starts and stride."""
         return self.fit(model, fit.starts, fit.stride, **limits)
+
+    def resolved(self, fit: Fit) -> Fit:
+        """Halve the stride for as long as the integrator accounts for much of the error."""
+        while fit.stride > 1 and fit.evidence.validation > self.tolerance:
+            finer = self.simulate(replace(fit, stride=fit.stride // 2))
+            coarse = self.simulate(fit)
+            change = finer.misfit[:, ::2][:, : coarse.misfit.shape[1]] - coarse.misfit
+            change *= coarse.problem.windows.importance[:, None, None]
+            if not np.sqrt(np.nanmean(change**2)) > _UNRESOLVED * fit.evidence.training:
+                break
+            fit = self.fit(fit.model, fit.starts, fit.stride // 2)
+        return fit
 
     def _tamed(self, problem: Problem) -> Problem:
         """Fit the windows up to where they blow up, which mostly puts that off for good."""

@@ -21,13 +21,13 @@ log = logging.getLogger(__name__)
 ORDERS = 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 28, 34, 40, 50, 64, 80, 100, 128
 _PATIENCE = 4  # Orders in a row that may gain nothing. One mode among many is worth little.
 _STEPS = 12  # Of descent, for each start.
-_SHARE = 0.3  # Of the budget.
+_BEHIND = 1.05  # A delay is given up once it has done this much worse than none, order for order.
 _MOST_SERIES = 12
 _WIDEST_FIT = 600  # Columns in a vector fit, beyond which the subspace method works alone.
 _VALUES_A_WEIGHT = 4
 
 
-def linear_start(fitter: Fitter, stride: int) -> list[Fit]:
+def linear_start(fitter: Fitter, stride: int, work: float) -> list[Fit]:
     """Return a linear model of each order, the best first, with any dead times that pay."""
     stretches = sorted(fitter.stretches, key=lambda x: x.begin - x.end)[:_MOST_SERIES]
     series = series_of(stretches, stride)
@@ -36,14 +36,16 @@ def linear_start(fitter: Fitter, stride: int) -> list[Fit]:
     if "delay" in fitter.given:
         choices = [np.asarray(fitter.given["delay"])]
     elif (guessed := stride * dead_times(series, fitter.effort)).any():
-        choices.insert(0, guessed)
+        choices.append(guessed)
     rule = fitter.given.get("interpolation") or ("cubic" if stride > 1 else _rule_for(series))
     substeps = max(1, int(np.ceil(1 / fitter.given.get("max_step", 1) - 1e-6)))
     ladders: list[list[Fit]] = []
     for delays in choices:
         sampling = Sampling(rule, (), substeps).with_delays(delays)
-        limit = fitter.effort.spent + _SHARE * fitter.effort.budget / len(choices)
-        ladders.append(_climb(fitter, series, sampling, stride, limit))
+        limit = fitter.effort.spent + work / len(choices)
+        ladders.append(
+            _climb(fitter, series, sampling, stride, limit, ladders[0] if ladders else [])
+        )
     best = best_of(ladder[0] for ladder in ladders)
     return next(ladder for ladder in ladders if ladder[0] is best)
 
@@ -55,9 +57,17 @@ def _rule_for(series: Sequence[Series]) -> str:
 
 
 def _climb(
-    fitter: Fitter, series: Sequence[Series], sampling: Sampling, stride: int, limit: float
+    fitter: Fitter,
+    series: Sequence[Series],
+    sampling: Sampling,
+    stride: int,
+    limit: float,
+    rivals: list[Fit],
 ) -> list[Fit]:
-    """Raise the order until that stops paying, or the work spent reaches a limit."""
+    """Raise the order until that stops paying, or the work spent reaches a limit.
+
+    The `rivals` are the models of each order that have no delay.
+    """
     taps = sampling.taps
     lags = [round(tap.delay / stride) for tap in taps]
     series = [shifted(x, [tap.input for tap in taps], lags) for x in series]
@@ -78,7 +88,9 @@ def _climb(
         gained = before is None or (
             best is not before and is_better(best.evidence, before.evidence)
         )
-        failures = 0 if gained else failures + 1
+        alike = [x.evidence.training for x in rivals if x.model.size <= models[0].size]
+        behind = best.evidence.training > _BEHIND * min(alike, default=np.inf)
+        failures = 0 if gained and not behind else failures + 1
         spent = fitter.effort.spent > limit or fitter.effort.out_of_time
         if failures >= _PATIENCE or spent or best.evidence.validation <= fitter.tolerance:
             break

@@ -1,5 +1,6 @@
 """Identifying `lfno.Picard`: from trajectories to a surrogate."""
 
+import math
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from lfno.identify.rigs.records import Record, records_of
 from lfno.identify.rigs.refinement import RigRefinement
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
+from lfno.resolution import coarsest_stride
 
 # A long record can pin down a large model, whose search takes longer.
 _LEAST_BUDGET, _MOST_BUDGET, _VALUES_A_UNIT_OF_WORK = 90.0, 270.0, 1000
@@ -74,4 +76,6 @@ class RigMethod(Method):
             tolerance=tolerance,
             band=data.spec.band * data.spacing[0],
             given=given,
+            # A spectrum hides a quick transient at the start of every sample.
+            longest_stride=math.inf if data.records else coarsest_stride(data.train),
         )

@@ -1,12 +1,13 @@
 """Which part of the data a search works on, and how coarsely."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lfno.identify.effort import Effort
-from lfno.identify.rigs.bandwidth import coarsest_stride, series_of
+from lfno.identify.rigs.bandwidth import series_of, stride_for_the_band
 from lfno.identify.rigs.feedback import in_a_closed_loop
 from lfno.identify.rigs.fitter import Fitter
 from lfno.identify.rigs.noise import Noise
@@ -31,11 +32,12 @@ def plan(
     tolerance: float,
     band: float,
     given: dict[str, Any],
+    longest_stride: float = math.inf,
 ) -> tuple[Fitter, int]:
     """Return a search's fitter, and the stride that it starts at."""
     outputs = train[0].outputs.shape[1]
-    stride = coarsest_stride([Stretch(record, 0, len(record)) for record in train])
-    while stride > max(given.get("max_step", stride), 1):
+    stride = stride_for_the_band([Stretch(record, 0, len(record)) for record in train])
+    while stride > max(min(given.get("max_step", stride), longest_stride), 1):
         stride //= 2
     if own_starts:
         times = max(_SEARCHED_VALUES // outputs, _FEWEST_TIMES)

@@ -1,10 +1,8 @@
 """A rig's search from start to end: linear, then nonlinear, then under a model of the noise."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-
-import numpy as np
 
 from lfno.identify.rigs import colour, ensemble
 from lfno.identify.rigs.fitter import Fit, Fitter
@@ -16,10 +14,12 @@ from lfno.identify.search import Move, Stop, improve
 
 log = logging.getLogger(__name__)
 
-_LINEAR_SHARE = 0.35  # Of the budget, after which the linear stage ends.
+# Of the budget, after which the linear stage ends. Samples that start alike are mostly simulated,
+# and with no noise to stop it their order would rise only to imitate a nonlinearity.
+_LINEAR_SHARE, _SIMULATED_LINEAR_SHARE = 0.35, 0.1
+_LADDER_SHARE = 0.85  # Of that stage, for its starts.
 _NOISE_SHARE, _LOOP_SHARE = 0.1, 0.5  # Kept for the last stage, which a closed loop relies on.
 _ENSEMBLE_SHARE = 0.6  # Kept for an ensemble, where the data is scarce.
-_UNRESOLVED = 0.3  # The stride is halved if that moves the outputs by this share of the error.
 
 
 @dataclass
@@ -37,16 +37,17 @@ class Result:
 def identify(fitter: Fitter, stride: int) -> Result:
     """Search, starting on every `stride`-th sample."""
     effort, given = fitter.effort, fitter.given
-    ladder = linear_start(fitter, stride)
+    linear_work = effort.budget * (_LINEAR_SHARE if fitter.own_starts else _SIMULATED_LINEAR_SHARE)
+    ladder = linear_start(fitter, stride, _LADDER_SHARE * linear_work)
     best = ladder[0]
     if "integrators" in given:
         ladder = [best := with_given_integrators(fitter, best)]
     log.info("search: %s: validation error %.3g", best, best.evidence.validation)
     failures: dict[Move[Fit], Fit] = {}
     search = partial(improve, effort=effort, tolerance=fitter.tolerance, failures=failures)
-    search = partial(search, prepare=partial(_resolved, fitter))
+    search = partial(search, prepare=fitter.resolved)
     linear_moves, all_moves = moves(fitter)
-    linear, _ = search(best, linear_moves, reserve=(1 - _LINEAR_SHARE) * effort.budget)
+    linear, _ = search(best, linear_moves, reserve=effort.budget - linear_work)
     best = with_given_units(fitter, linear) if given.get("units") else linear
     allowed = linear_moves if given.get("units") == [] else all_moves
     share = _LOOP_SHARE if fitter.closed_loop else _NOISE_SHARE
@@ -55,19 +56,6 @@ def identify(fitter: Fitter, stride: int) -> Result:
     whitened = None if stop is Stop.TOLERANCE else _under_noise(fitter, best, kept)
     members = ensemble.members_for(fitter, whitened or best, ladder)
     return Result(members, linear, stop, whitened=members[0] is whitened)
-
-
-def _resolved(fitter: Fitter, fit: Fit) -> Fit:
-    """Halve the stride for as long as the integrator accounts for much of the error."""
-    while fit.stride > 1 and fit.evidence.validation > fitter.tolerance:
-        finer = fitter.simulate(replace(fit, stride=fit.stride // 2))
-        coarse = fitter.simulate(fit)
-        change = finer.misfit[:, ::2][:, : coarse.misfit.shape[1]] - coarse.misfit
-        change *= coarse.problem.windows.importance[:, None, None]
-        if not np.sqrt(np.nanmean(change**2)) > _UNRESOLVED * fit.evidence.training:
-            break
-        fit = fitter.fit(fit.model, fit.starts, fit.stride // 2)
-    return fit
 
 
 def _under_noise(plain: Fitter, fit: Fit, kept: float) -> Fit | None:

@@ -71,7 +71,7 @@ def _restarts(fitter: Fitter, fit: Fit, *, general: bool, limit: float = np.inf)
                 fresh = _random_model(fitter, fit, size, units).in_form(general=general)
                 give_up = max((1.2 if fitter.own_starts else 2) * least, _PROMISING)
                 if grown := _grown(fitter, fitter.problem(fresh, None, fit.stride), give_up):
-                    trial = fitter.fit(grown.model, grown.starts, fit.stride, steps=80)
+                    trial = fitter.resolved(fitter.fit(grown.model, grown.starts, fit.stride))
                     log.debug("%6.1f restart: %s: %s", fitter.effort.spent, trial, trial.evidence)
                     least = min(least, trial.evidence.training)
                     yield trial

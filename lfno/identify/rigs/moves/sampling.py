@@ -24,6 +24,8 @@ def change_the_interpolation(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     """Try the other rules. Only a continuous record can afford the look-ahead of `sinc`."""
     if "interpolation" in fitter.given or not fit.model.sampling.taps:
         return
+    if fit.stride > 1 and not fitter.own_starts:  # Such data is smooth, as a simulation's is.
+        return
     rules: list[Interpolation] = ["hold", "cubic"]
     if fit.stride == 1:
         rules += ["linear", "sinc"] if fitter.own_starts else ["linear"]
