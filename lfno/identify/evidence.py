@@ -16,6 +16,7 @@ LEAST_GAIN = 0.01
 _LEAST_VALIDATION_SHARE = 0.25
 _CLEARLY_WORSE = 1.5  # No gain in training makes up for so much more error in validation.
 _MOST_OPTIMISM = 100.0  # Keeps an exponential finite.
+_DOUBT = 3.0  # How many times Akaike's penalty such weights pay again.
 _LAGS_A_STEP = 1 / 16  # Correlations are summed over this share of a series.
 
 
@@ -34,6 +35,8 @@ class Evidence:
     """The size of the validation data, over that of the training data."""
     size: int | None = None
     """How many weights the model has, if the data determines fewer than that."""
+    surprise: float | None = None
+    """The negative log likelihood of the training residual, once its own colour is allowed for."""
 
     @property
     def nominal(self) -> float:
@@ -74,6 +77,12 @@ def is_better(challenger: Evidence, incumbent: Evidence) -> bool:
     gain = incumbent.log_error(count) - challenger.log_error(count)
     extra = challenger.freedom - incumbent.freedom
     margin = max(_by_chance(abs(extra), smaller), LEAST_GAIN)
+    larger = incumbent if smaller is challenger else challenger
+    if smaller.surprise is not None and larger.surprise is not None:
+        # Weights that only follow a peak of the noise's spectrum gain more than Akaike expects,
+        # but leave no less that is new in the residual.
+        if smaller.surprise - larger.surprise < abs(extra):
+            margin += _DOUBT * abs(extra) / count
     if challenger.nominal < incumbent.nominal - 0.5:
         return gain > -margin / 2  # Half, so that a change and its undoing cannot take turns.
     return gain > margin

@@ -69,7 +69,10 @@ def simulates_worse(plain: Fitter, whitened: Fit, fit: Fit) -> bool:
     log.debug("free run: plain %s; whitened %s; allowance %.2f", theirs, ours, allowance)
     # Whitening leaves the weights no way to fit the noise's colour, so they count as none.
     theirs = replace(
-        theirs, freedom=min(theirs.freedom, _MOST_OPTIMISM * theirs.observations), size=None
+        theirs,
+        freedom=min(theirs.freedom, _MOST_OPTIMISM * theirs.observations),
+        size=None,
+        surprise=None,
     )
     ours = Evidence(
         ours.training / allowance,

@@ -91,4 +91,10 @@ def _evidence(fitter: Fitter, members: list[Fit]) -> Evidence:
         median = np.median(misfits, axis=0)
         errors.append(mean_error(np.nan_to_num(median), ~np.isnan(median), windows.importance))
     freedom = float(np.median([member.evidence.freedom for member in members]))
-    return replace(members[0].evidence, training=errors[0], validation=errors[1], freedom=freedom)
+    return replace(
+        members[0].evidence,
+        training=errors[0],
+        validation=errors[1],
+        freedom=freedom,
+        surprise=None,
+    )

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from lfno.identify.effort import Effort
 from lfno.identify.evidence import Evidence, correlation_length
 from lfno.identify.marquardt import FIRST_DAMPING, Solution, Status
 from lfno.identify.rigs.model import Model, Sampling
-from lfno.identify.rigs.noise import Noise, autocovariances
+from lfno.identify.rigs.noise import Noise, autocovariances, surprise
 from lfno.identify.rigs.records import Record
 from lfno.identify.rigs.residuals import Problem, Simulation, Starts
 from lfno.identify.rigs.windows import Stretch, Windows, after_dead_time
@@ -67,6 +68,11 @@ class Fitter:
     """The operator's options that the user has fixed."""
     closed_loop: bool = False
     _layouts: dict[tuple[Any, ...], Windows] = field(default_factory=dict)
+
+    @cached_property
+    def _measured(self) -> np.ndarray:
+        """How many training values each output has."""
+        return sum((~np.isnan(x.outputs[begin:end])).sum(0) for x, begin, end in self.stretches)
 
     def on(self, stretches: list[Stretch]) -> "Fitter":
         """Return a fitter of other training data."""
@@ -161,9 +167,13 @@ class Fitter:
         """Gather the evidence on a model as it stands."""
         problem, simulation = _balanced(problem.with_first_start(), problem.simulate())
         model, stride = problem.model, problem.windows.stride
+        unexplained = None
         if problem.starts is not None:
             fine = simulation if stride == 1 else self.problem(model, problem.starts, 1).simulate()
-            model = replace(model, errors=autocovariances(fine.misfit).tolist())
+            errors = autocovariances(fine.misfit)
+            model = replace(model, errors=errors.tolist())
+            if not self.noise.order:  # Else the loss is whitened already.
+                unexplained = surprise(errors, self._measured)
         by_output = np.moveaxis(simulation.residuals, 2, 0) * problem.windows.importance[:, None]
         counts = problem.counted.sum((0, 1))
         observations = sum(
@@ -175,7 +185,13 @@ class Fitter:
         held_out, chosen = validated / (stride * max(counts.sum(), 1)), _chosen_weights(problem)
         size = problem.width + sum(tap.delay > 0 for tap in model.sampling.taps)
         evidence = Evidence(
-            simulation.loss, whitened, freedom + chosen, max(observations, 1.0), held_out, size
+            simulation.loss,
+            whitened,
+            freedom + chosen,
+            max(observations, 1.0),
+            held_out,
+            size,
+            unexplained,
         )
         return Fit(model, problem.starts, stride, evidence, simulated)
 

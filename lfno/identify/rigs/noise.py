@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.fft
+import scipy.linalg
 from jaxtyping import Float
 
 from lfno.core.dispatch import kernel
@@ -61,6 +62,15 @@ def autocovariances(
     counts = (~np.isnan(misfit)).sum((0, 1)).clip(min=1)
     lags = int(np.clip(counts.min() // _VALUES_A_LAG, 1, _MOST_LAGS))
     return (scipy.fft.irfft(power, size, axis=0)[: lags + 1] / counts).T
+
+
+def surprise(covariances: Float[np.ndarray, "output lag"], counts: np.ndarray) -> float:
+    """Return the negative log likelihood of so many residuals, under their own autoregression."""
+    total = 0.0
+    for lags, count in zip(covariances, counts, strict=True):
+        matrix = scipy.linalg.toeplitz(lags) + (1e-9 * lags[0] + 1e-100) * np.eye(len(lags))
+        total += count * np.log(np.linalg.cholesky(matrix)[-1, -1])
+    return float(total)
 
 
 def _autoregression(series: np.ndarray, most: int) -> tuple[np.ndarray, float]:

@@ -25,6 +25,7 @@ _CLOSE_ENOUGH = 1e-3
 _ASTRAY = 0.5  # A misfit, in deviations of the output.
 _PROMISING = 0.03  # An error with which a start is followed up, even if the best has a lower one.
 _NOISY = 0.2  # A larger error may be white only because the input is.
+_NEAR = 10.0  # A start within this factor of the tolerance is left for other moves to finish.
 _MOST_WORK = 10.0
 _DRIVE, _ARGUMENTS = 0.25, 0.4  # The deviations of the random weights.
 
@@ -36,7 +37,7 @@ def restart_from_a_known_state(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         fits = []
         for trial in _restarts(fitter, fit, general=False):
             fits.append(trial)
-            if trial.evidence.validation <= fitter.tolerance:
+            if trial.evidence.validation <= _NEAR * fitter.tolerance:
                 break
         yield from sorted(fits, key=lambda trial: trial.evidence.validation)[:1]
 
