@@ -261,7 +261,9 @@ class Picard(nn.Module):
         initial, measured, start = beginning
         substeps, pieces = self.substeps(step), []
         usual = member.with_constant(initial, len(drive)) @ member.start.cpu().double().T
-        if (start or self.starts_from) == "rest":
+        # An estimate sets out from a state that was visited. A slow mode may rest far from any.
+        unmeasured = measured is None or bool(measured.isnan().all())
+        if unmeasured and (start or self.starts_from) == "rest":
             on_cpu, inputs = member.state_space(on_cpu=True), drive[:, 0, 0].cpu().double()
             usual = rest_state(on_cpu, usual, inputs, step / substeps, self.duration)
         known = 0 if measured is None else measured.shape[2]

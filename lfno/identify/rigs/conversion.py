@@ -13,9 +13,8 @@ import torch
 from lfno.data import DataSpec
 from lfno.dynamics.picard import UNLIMITED, Picard, units_of
 from lfno.identify.rigs.blocks import Block, Free, Integrator, Lag, Oscillator
-from lfno.identify.rigs.fitter import BLOWN_UP
 from lfno.identify.rigs.model import Model, Sampling
-from lfno.identify.rigs.residuals import Simulation
+from lfno.identify.rigs.residuals import BLOWN_UP, Simulation
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 

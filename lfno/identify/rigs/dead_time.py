@@ -15,6 +15,7 @@ _LONGEST, _MOST_COLUMNS, _ROWS_A_COLUMN = 400, 800, 5  # Bounds on the regressio
 _OWN_LAGS = 20
 _SLIGHT = 0.02  # Early lags that explain less than this share of the residual are no response.
 _SHORTEST = 2  # A shorter delay is left to the descent.
+_ALIKE = 1.1  # Delays of one input that are within this factor, and that many samples, are one.
 _SOONER = 8  # A response may begin so many samples before it shows.
 _ORDERS = 2, 4, 8  # Of the models that choose among those delays.
 
@@ -42,7 +43,7 @@ def dead_times(series: Sequence[Series], effort: Effort) -> np.ndarray:
         column[~heard] = column[heard].min(initial=lags) % lags
         for delay in np.unique(column):  # A later response can be had from an earlier tap.
             if delay in column:
-                column[(column > delay) & (column <= delay + _SHORTEST)] = delay
+                column[(column > delay) & (column <= _ALIKE * delay + _SHORTEST)] = delay
     return delays
 
 

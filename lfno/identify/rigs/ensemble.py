@@ -20,10 +20,10 @@ _MOST_TANH = 10
 _STEPS, _GAIN, _FIRST_DAMPING = 80, 0.005, 1e-2
 
 
-def is_scarce(fitter: Fitter) -> bool:
-    """Whether the data is continuous records with few values."""
+def is_scarce(fitter: Fitter, linear: Fit) -> bool:
+    """Whether the data is continuous records with few values, of a system of low order."""
     values = sum((end - begin) * record.outputs.shape[1] for record, begin, end in fitter.stretches)
-    return fitter.own_starts and values < _SCARCE
+    return fitter.own_starts and values < _SCARCE and linear.model.size <= 2 * _LOW_ORDER
 
 
 def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
@@ -35,7 +35,7 @@ def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
     if wanted is None:
         determined = evidence.observations > _WELL_DETERMINED * evidence.freedom
         settled = determined or best.simulated_error <= fitter.tolerance
-        if settled or not is_scarce(fitter) or fitter.given.get("units") == []:
+        if settled or not is_scarce(fitter, linear[0]) or fitter.given.get("units") == []:
             return [best]
     if wanted == 1 or (wanted is None and not fitter.effort.left):
         return [best]

@@ -12,16 +12,15 @@ from lfno.dynamics.marching import seconds_a_step
 from lfno.identify.effort import Effort
 from lfno.identify.evidence import Evidence, correlation_length
 from lfno.identify.marquardt import FIRST_DAMPING, Solution, Status
+from lfno.identify.rigs.chaos import calm_windows
 from lfno.identify.rigs.model import Model, Sampling
 from lfno.identify.rigs.noise import Noise, autocovariances, surprise
 from lfno.identify.rigs.records import Record
-from lfno.identify.rigs.residuals import Problem, Simulation, Starts
+from lfno.identify.rigs.residuals import BLOWN_UP, Problem, Simulation, Starts
 from lfno.identify.rigs.windows import Stretch, Windows, after_dead_time
 
 TRIAL_STEPS, TRIAL_GAIN = 60, 0.01
 """A candidate descends until it is clear where it stands. The winner is polished later."""
-BLOWN_UP = 10.0
-"""A misfit, in deviations of the output, past which a simulation says nothing."""
 
 # Among many records none counts for more than this, so that one cannot hide the rest.
 _MANY, _WORST = 10, 2.0
@@ -29,6 +28,7 @@ _LARGEST_JACOBIAN = 2**26  # Entries for one window: half a gigabyte.
 _TAMINGS, _ASTRAY = 3, 3.0  # Rounds of fitting up to a misfit of so many deviations.
 _GUESSES_A_UNIT = 4
 _UNRESOLVED = 0.3  # The stride is halved if that moves the outputs by this share of the error.
+_BRIEFLY = 6  # All samples get this share of the steps that the calm ones had.
 _LAYOUTS_KEPT = 8
 _STILL = 1e-3  # The least factor by which states are rescaled at once.
 
@@ -91,7 +91,9 @@ class Fitter:
             known = np.zeros((len(self.stretches), 0)) if starts is None else starts
             starts = np.pad(known, ((0, 0), (0, model.size - known.shape[1])))
         windows, blocks = self.windows(model.sampling, stride), tuple(range(len(model.blocks)))
-        return Problem(model, starts, windows, self.noise, self.effort, blocks, model.free())
+        problem = Problem(model, starts, windows, self.noise, self.effort, blocks, model.free())
+        # One sample that blows up must not hide a model that more fitting would cure.
+        return problem.before_blow_up() if model.units and not self.own_starts else problem
 
     def simulate(self, fit: Fit) -> Simulation:
         """March a fit's training windows."""
@@ -125,6 +127,11 @@ class Fitter:
         if not self.can_afford(problem):
             count = problem.poles + problem.free.sum() - model.size
             return self.weigh(self.settled(problem), float(count))
+        if model.units and not self.own_starts:
+            calm = replace(problem, windows=calm_windows(problem, self.random))
+            calm, solution = self.descend(calm, steps=steps, gain=gain, damping=damping)
+            problem, steps = self.problem(calm.model, None, stride), steps // _BRIEFLY + 1
+            damping = solution.damping
         problem, solution = self.descend(problem, steps=steps, gain=gain, damping=damping)
         if solution.status is Status.BLEW_UP:
             problem, solution = self.descend(self._tamed(problem), steps=steps, gain=gain)
@@ -137,11 +144,13 @@ class Fitter:
     def resolved(self, fit: Fit) -> Fit:
         """Halve the stride for as long as the integrator accounts for much of the error."""
         while fit.stride > 1 and fit.evidence.validation > self.tolerance:
-            finer = self.simulate(replace(fit, stride=fit.stride // 2))
+            finer = self.simulate(replace(fit, stride=fit.stride // 2)).misfit[:, ::2]
             coarse = self.simulate(fit)
-            change = finer.misfit[:, ::2][:, : coarse.misfit.shape[1]] - coarse.misfit
-            change *= coarse.problem.windows.importance[:, None, None]
-            if not np.sqrt(np.nanmean(change**2)) > _UNRESOLVED * fit.evidence.training:
+            times = min(finer.shape[1], coarse.misfit.shape[1])
+            changes = np.nan_to_num(finer[:, :times] - coarse.misfit[:, :times])
+            sizes = np.sqrt((changes**2).sum(1) / coarse.problem.counts)
+            # The typical window decides, since a chaotic one is moved by anything.
+            if not np.median(sizes / (coarse.errors + np.finfo(float).tiny)) > _UNRESOLVED:
                 break
             fit = self.fit(fit.model, fit.starts, fit.stride // 2)
         return fit
@@ -184,8 +193,10 @@ class Fitter:
         whitened, simulated, validated = self.validate(model, stride)
         held_out, chosen = validated / (stride * max(counts.sum(), 1)), _chosen_weights(problem)
         size = problem.width + sum(tap.delay > 0 for tap in model.sampling.taps)
+        whole = self.windows(model.sampling, stride)
+        lost = 1 - problem.windows.lengths.sum() / whole.lengths.sum()
         evidence = Evidence(
-            simulation.loss,
+            simulation.loss + _WORST * lost,
             whitened,
             freedom + chosen,
             max(observations, 1.0),

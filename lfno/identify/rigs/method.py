@@ -16,7 +16,7 @@ from lfno.inference.surrogate import Surrogate
 from lfno.resolution import coarsest_stride
 
 # A long record can pin down a large model, whose search takes longer.
-_LEAST_BUDGET, _MOST_BUDGET, _VALUES_A_UNIT_OF_WORK = 90.0, 270.0, 1000
+_LEAST_BUDGET, _MOST_BUDGET, _VALUES_A_UNIT_OF_WORK = 120.0, 330.0, 1000
 
 
 class RigMethod(Method):

@@ -12,11 +12,11 @@ from lfno.identify.marquardt import FIRST_DAMPING
 from lfno.identify.method import Refinement
 from lfno.identify.rigs import conversion
 from lfno.identify.rigs.colour import centred
-from lfno.identify.rigs.fitter import BLOWN_UP, Fitter
+from lfno.identify.rigs.fitter import Fitter
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.noise import Noise
 from lfno.identify.rigs.records import Record
-from lfno.identify.rigs.residuals import Problem
+from lfno.identify.rigs.residuals import BLOWN_UP, Problem
 from lfno.identify.rigs.windows import cut
 
 _SECONDS_A_STEP = 2.0  # Data beyond what takes this long is left out, evenly.
@@ -73,10 +73,7 @@ class RigRefinement(Refinement):
         if progress.idle >= _PATIENCE:
             return progress.loss, False
         whole = self._problem(conversion.read(self.operator, self.sample_step))
-        fitter, before = replace(self.fitter, noise=whole.noise), whole.simulate()
-        part = replace(
-            whole, windows=whole.windows.until(before.times_within(BLOWN_UP).clip(min=2))
-        )
+        fitter, part = replace(self.fitter, noise=whole.noise), whole.before_blow_up()
         progress.loss = min(part.simulate().loss, BLOWN_UP)
         if self.operator.peers or not fitter.can_afford(part):  # The members stay as found.
             progress.idle = _PATIENCE

@@ -16,6 +16,8 @@ from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.noise import Noise
 from lfno.identify.rigs.windows import Windows
 
+BLOWN_UP = 10.0
+"""A misfit, in deviations of the output, past which a simulation says nothing."""
 _KEPT = 2**25  # A Jacobian with up to so many entries is kept, for the solver to bend its steps.
 _CLOSEST = 1e-2  # No window is weighted as if its error were below this share of the loss.
 _RUNAWAY = 1e8  # A misfit that counts as a blow-up, well before its square overflows.
@@ -116,6 +118,13 @@ class Problem:
         """March every window with the present values."""
         return Simulation(self, self.model, self.starts)
 
+    def before_blow_up(self) -> "Problem":
+        """Count each window only for as long as its simulation is of any use."""
+        times = self.simulate().times_within(BLOWN_UP)
+        if (times >= self.windows.lengths).all():
+            return self
+        return replace(self, windows=self.windows.until(times.clip(min=2)))
+
     def seconds_to_linearise(self) -> float:
         """Return about how long the normal equations take on one core, from measured rates."""
         size, outputs, width = self.model.size, len(self.model.readout), self.width
@@ -144,13 +153,15 @@ class Simulation:
         first = windows.initial @ model.start.T if starts is None else starts
         self.states, outputs = march(self.stepper, first, windows.drive, windows.steps)
         self.outputs = outputs[:, :: windows.substeps]
-        self.misfit = np.nan_to_num(self.outputs, nan=_RUNAWAY).clip(-_RUNAWAY, _RUNAWAY)
+        self.misfit = np.fmax(np.fmin(self.outputs, _RUNAWAY), -_RUNAWAY)  # NaN has run away too.
         self.misfit -= windows.targets
         residuals = np.where(problem.seen, self.misfit, 0)
         self.blew_up = np.abs(residuals).max() > _RUNAWAY / 2
-        for values, seen in zip(residuals, problem.seen, strict=True):
-            problem.noise.whiten(values[..., None], seen)
-        self.residuals = residuals * problem.counted
+        if problem.noise.order:
+            for values, seen in zip(residuals, problem.seen, strict=True):
+                problem.noise.whiten(values[..., None], seen)
+            residuals *= problem.counted
+        self.residuals = residuals
         self.errors = np.sqrt((self.residuals**2).sum(1) / problem.counts)
         self.loss = np.inf if self.blew_up else float((problem.shares * self.errors).sum())
         problem.effort.charge(5e-4 + 1.3 * seconds_a_step(self.stepper) * windows.steps.sum())

@@ -51,7 +51,7 @@ def identify(fitter: Fitter, stride: int) -> Result:
     best = with_given_units(fitter, linear) if given.get("units") else linear
     allowed = linear_moves if given.get("units") == [] else all_moves
     share = _LOOP_SHARE if fitter.closed_loop else _NOISE_SHARE
-    kept = _ENSEMBLE_SHARE * effort.budget if ensemble.is_scarce(fitter) else 0.0
+    kept = _ENSEMBLE_SHARE * effort.budget if ensemble.is_scarce(fitter, ladder[0]) else 0.0
     best, stop = search(best, allowed, reserve=kept + share * (effort.budget - kept))
     whitened = None if stop is Stop.TOLERANCE else _under_noise(fitter, best, kept / 2)
     members = ensemble.members_for(fitter, whitened or best, ladder)

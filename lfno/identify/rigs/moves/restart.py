@@ -9,11 +9,11 @@ import numpy as np
 from lfno.dynamics.element import Element, named
 from lfno.dynamics.picard import oscillators
 from lfno.identify.rigs.blocks import Free
-from lfno.identify.rigs.fitter import BLOWN_UP, Fit, Fitter
+from lfno.identify.rigs.fitter import Fit, Fitter
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.move import move
 from lfno.identify.rigs.moves.poles import LARGEST_FREE
-from lfno.identify.rigs.residuals import Problem
+from lfno.identify.rigs.residuals import BLOWN_UP, Problem
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ _GROWTH, _CAUTIOUS_GROWTH = 1.3, 1.1  # Of the horizon: where the model keeps up
 _STEPS_A_ROUND, _GAIN_A_ROUND, _PATIENCE = 20, 0.07, 4
 # Fitting a short horizon any closer than this buys hidden dynamics that are wildly unstable.
 _CLOSE_ENOUGH = 1e-3
+_MOSTLY = 0.5  # A start whose horizon has grown to this share of the data is worth a fit.
 _ASTRAY = 0.5  # A misfit, in deviations of the output.
 _PROMISING = 0.03  # An error with which a start is followed up, even if the best has a lower one.
 _NOISY = 0.2  # A larger error may be white only because the input is.
@@ -122,4 +123,4 @@ def _grown(fitter: Fitter, problem: Problem, give_up: float) -> Problem | None:
         cautious = (_CAUTIOUS_GROWTH * lengths).astype(int) + 1
         cautious = np.minimum(cautious, ahead.times_within(BLOWN_UP))
         lengths = np.maximum(ahead.times_within(_ASTRAY), cautious).clip(min=2)
-    return problem if lengths.sum() > 0.8 * whole.lengths.sum() else None
+    return problem if lengths.sum() > _MOSTLY * whole.lengths.sum() else None

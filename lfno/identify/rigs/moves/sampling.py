@@ -67,7 +67,11 @@ def shorten_the_step(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     if fit.stride > 1 or substeps >= _MOST_SUBSTEPS or "max_step" in fitter.given:
         return
     finer = replace(fit.model, sampling=replace(fit.model.sampling, substeps=2 * substeps))
-    change = fitter.simulate(replace(fit, model=finer)).misfit - fitter.simulate(fit).misfit
+    problem = fitter.problem(fit.model, fit.starts, 1)
+    windows = fitter.windows(finer.sampling, 1).until(problem.windows.lengths)
+    change = (
+        replace(problem, model=finer, windows=windows).simulate().misfit - problem.simulate().misfit
+    )
     if np.sqrt(np.nanmean(change**2)) > _NOTICEABLE * fit.evidence.training:
         yield fitter.refit(fit, finer, steps=2 * _STEPS)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from lfno.identify.rigs.screening import Screen
 _MOST_UNITS = 48
 _COMPANION = 0.15  # A further unit is added if it promises this share of the gain so far.
 _KINDS_TRIED = 3
+_WORTH_GENERALITY = (
+    1.5  # The simple form is tried first, unless the general one promises this more.
+)
 _COMPARING = 0.03  # The share of the budget that comparing them may take.
 _MOST_SCREENED = 900  # Weights, which bounds the time that a screen takes.
 _FIRST_DAMPING = 1e-2  # A new unit's arguments are far from right, so its first steps are short.
@@ -27,40 +31,46 @@ def add_units(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     model = fit.model
     if "units" in fitter.given or len(model.units) >= _MOST_UNITS:
         return
-    # Units that are not there yet cost nothing in the simple form, so that comes first.
     forms = [model.general] if model.general or "general" in fitter.given else [False, True]
-    for general in forms:
-        yield from _additions(fitter, replace(fit, model=model.in_form(general=general)))
+    plans = [_plan(fitter, replace(fit, model=model.in_form(general=x))) for x in forms]
+    if plans[-1].gain > _WORTH_GENERALITY * plans[0].gain:
+        plans.reverse()
+    for plan in plans:
+        # The screen only guesses. While fits are cheap they are compared, before any is offered.
+        patience, fits = fitter.effort.spent + _COMPARING * fitter.effort.budget, []
+        for grown in plan.models:
+            fits.append(fitter.refit(fit, grown, damping=_FIRST_DAMPING))
+            if fitter.effort.spent > patience or grown is plan.models[-1]:
+                yield from sorted(fits, key=lambda trial: _cost(trial, fit))
+                fits = []
 
 
-def _additions(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
+class _Plan(NamedTuple):
+    """Models with new units, the likeliest first, and the most that the screen promises."""
+
+    models: list[Model]
+    gain: float
+
+
+def _plan(fitter: Fitter, fit: Fit) -> _Plan:
     model, signals = fit.model, signals_of(fitter, fit)
     guesses = [(kind, rows) for kind in elements().values() for rows in kind.propose(signals)]
     affordable = max(_MOST_SCREENED // (model.size + len(model.readout)), len(elements()))
     guesses = [guesses[index] for index in fitter.random.permutation(len(guesses))[:affordable]]
     if (screen := _screened(fitter, fit, guesses)) is None:
-        return
-    most, teams = 2 + len(model.units) // 2, {}
-    for kind in elements().values():
-        own = [index for index, guess in enumerate(guesses) if guess[0] is kind]
-        teams[kind] = _team(screen.choose(own, most))
-    # Each further unit has to earn its place.
-    ranked = sorted(
-        teams, key=lambda kind: -teams[kind][1] * (1 - _COMPANION) ** len(teams[kind][0])
-    )
-    tanh = named("tanh")
+        return _Plan([], 0.0)
+    most, tanh = 2 + len(model.units) // 2, named("tanh")
+    teams = {kind: _team(screen.choose(_of(kind, guesses), most)) for kind in elements().values()}
+    ranked = sorted(teams, key=lambda kind: -teams[kind][1])
     likeliest = [kind for kind in ranked if kind is not tanh or kind is ranked[0]][:_KINDS_TRIED]
-    choices = [teams[kind][0] for kind in likeliest if teams[kind][0]]
-    own = [index for index, guess in enumerate(guesses) if guess[0] is tanh]
-    choices.append([index for index, _ in screen.choose(own, most + 2)])
-    # The screen only guesses. While fits are cheap they are compared, before any is offered.
-    patience, fits = fitter.effort.spent + _COMPARING * fitter.effort.budget, []
-    for choice in choices:
-        grown = with_units(model, [guesses[index] for index in choice])
-        fits.append(fitter.refit(fit, grown, damping=_FIRST_DAMPING))
-        if fitter.effort.spent > patience or choice is choices[-1]:
-            yield from sorted(fits, key=lambda trial: _cost(trial, fit))
-            fits = []
+    choices = [teams[kind][0] for kind in likeliest]
+    choices.append([index for index, _ in screen.choose(_of(tanh, guesses), most + 2)])
+    models = [with_units(model, [guesses[index] for index in x]) for x in choices if x]
+    return _Plan(models, teams[ranked[0]][1])
+
+
+def _of(kind: Element, guesses: Sequence[Guess]) -> list[int]:
+    return [index for index, guess in enumerate(guesses) if guess[0] is kind]
 
 
 def _cost(trial: Fit, fit: Fit) -> float:
@@ -77,7 +87,7 @@ def with_given_units(fitter: Fitter, fit: Fit) -> Fit:
     guesses = [(kind, rows) for kind in wanted.elements() for rows in kind.propose(signals)]
     screen, chosen = _screened(fitter, fit, guesses), []
     for kind, count in wanted.items():
-        own = [index for index, guess in enumerate(guesses) if guess[0] is kind]
+        own = _of(kind, guesses)
         chosen += [index for index, _ in screen.choose(own, count)] if screen else own[:count]
     grown = with_units(fit.model, [guesses[index] for index in chosen])
     return fitter.refit(fit, grown, damping=_FIRST_DAMPING)
@@ -129,11 +139,11 @@ def _screened(fitter: Fitter, fit: Fit, guesses: Sequence[Guess]) -> Screen | No
 
 
 def _team(chosen: list[tuple[int, float]]) -> tuple[list[int], float]:
-    """Return the first guesses that each add enough, and their joint gain."""
+    """Return the first guesses that each add enough, and their gain less a toll on each."""
     team, total = [], 0.0
     for index, gain in chosen:
         if gain <= _COMPANION * total:
             break
         team.append(index)
         total += gain
-    return team, total
+    return team, total * (1 - _COMPANION) ** len(team)
