@@ -193,10 +193,12 @@ class Fitter:
         whitened, simulated, validated = self.validate(model, stride)
         held_out, chosen = validated / (stride * max(counts.sum(), 1)), _chosen_weights(problem)
         size = problem.width + sum(tap.delay > 0 for tap in model.sampling.taps)
-        whole = self.windows(model.sampling, stride)
-        lost = 1 - problem.windows.lengths.sum() / whole.lengths.sum()
+        training = simulation.loss
+        if len(problem.windows) >= _MANY and not self.own_starts and not self.noise.order:
+            # A sample or two near a separatrix would decide a mean. Validation has its say on those.
+            training = float(np.median(problem.windows.importance * simulation.errors.mean(1)))
         evidence = Evidence(
-            simulation.loss + _WORST * lost,
+            training,
             whitened,
             freedom + chosen,
             max(observations, 1.0),

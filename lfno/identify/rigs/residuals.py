@@ -12,6 +12,7 @@ from lfno.dynamics.threads import in_threads
 from lfno.identify.arrow import Arrow
 from lfno.identify.effort import Effort
 from lfno.identify.marquardt import NormalEquations
+from lfno.identify.rigs.blocks import Free
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.noise import Noise
 from lfno.identify.rigs.windows import Windows
@@ -105,9 +106,11 @@ class Problem:
         return self.poles + np.flatnonzero(entries[self.free])
 
     def prior(self, strength: float) -> np.ndarray:
-        """Return each unknown's pull to zero. Poles have none, since no time scale is special."""
+        """Return each unknown's pull to zero. Modes have none, since no time scale is special."""
         prior = np.full(len(self.pack()), strength)
-        prior[: self.poles] = 0
+        blocks = [self.model.blocks[index] for index in self.blocks]
+        is_free = [isinstance(block, Free) for block in blocks for _ in block.weights]
+        prior[: self.poles] *= is_free
         return prior
 
     def evaluate(self, values: np.ndarray) -> "Simulation":

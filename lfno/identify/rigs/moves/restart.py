@@ -111,10 +111,11 @@ def _grown(fitter: Fitter, problem: Problem, give_up: float) -> Problem | None:
     lengths = np.minimum(problem.seen.any(2).argmax(1) + first, whole.lengths)
     while lengths.sum() > _CAUTIOUS_GROWTH * reached[-_PATIENCE] and fitter.can_afford(problem):
         reached.append(max(lengths.sum(), reached[-1]))
-        limits = {"steps": _STEPS_A_ROUND, "gain": _GAIN_A_ROUND, "enough": _CLOSE_ENOUGH}
+        slack = np.sqrt(whole.lengths.sum() / lengths.sum())  # A short start matters less.
+        limits = {"steps": _STEPS_A_ROUND, "gain": _GAIN_A_ROUND, "enough": slack * _CLOSE_ENOUGH}
         part = replace(problem, windows=whole.until(lengths))
         part, solution = fitter.descend(part, damping=damping, **limits)
-        if solution.loss > give_up:
+        if solution.loss > (1 if fitter.own_starts else slack) * give_up:
             return None
         problem, damping = replace(part, windows=whole), min(solution.damping, 1.0)
         if (lengths >= whole.lengths).all():

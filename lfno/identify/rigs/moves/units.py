@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -35,12 +36,16 @@ def add_units(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     plans = [_plan(fitter, replace(fit, model=model.in_form(general=x))) for x in forms]
     if plans[-1].gain > _WORTH_GENERALITY * plans[0].gain:
         plans.reverse()
-    for plan in plans:
+    # With no noise to tell the forms apart, the simple one gets every chance first.
+    rounds = [plan.models for plan in plans]
+    if fitter.own_starts:
+        rounds = [[x for alike in zip_longest(*rounds) for x in alike if x is not None]]
+    for models in rounds:
         # The screen only guesses. While fits are cheap they are compared, before any is offered.
         patience, fits = fitter.effort.spent + _COMPARING * fitter.effort.budget, []
-        for grown in plan.models:
+        for grown in models:
             fits.append(fitter.refit(fit, grown, damping=_FIRST_DAMPING))
-            if fitter.effort.spent > patience or grown is plan.models[-1]:
+            if fitter.effort.spent > patience or grown is models[-1]:
                 yield from sorted(fits, key=lambda trial: _cost(trial, fit))
                 fits = []
 
