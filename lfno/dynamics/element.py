@@ -83,7 +83,8 @@ class Element(ABC):
         """Where the marching kernels find `evaluate`, compiled."""
         self._compiled = kernel()(self.evaluate)  # The code lives as long as this does.
         self._compiled.compile(SIGNATURE)
-        return int(CompileResultWAP(self._compiled.overloads[SIGNATURE.args]).address)
+        compiled: Any = CompileResultWAP(self._compiled.overloads[SIGNATURE.args])
+        return int(compiled.address)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return named, (self.name,)  # An address means nothing in another process.

@@ -32,7 +32,7 @@ def march(
     outputs = np.zeros((samples, steps, len(model.readout)))
     states[:, 0] = starts
     counts = np.full(samples, steps) if lengths is None else lengths
-    drive, size = np.require(drive, requirements="CW"), max(-(-samples // _JOBS), 1)
+    drive, size = np.require(drive, requirements=["C", "W"]), max(-(-samples // _JOBS), 1)
 
     def job(index: int) -> None:
         part = slice(index * size, (index + 1) * size)

@@ -290,8 +290,8 @@ class Picard(nn.Module):
         stepper = fixed_point.stepper(member.state_space(on_cpu=True), step / substeps)
         arrays = (as_array(x.cpu().double()) for x in (usual, drive, measured.mT))
         states = [
-            estimate_start(stepper, *record, substeps, self.errors)
-            for record in zip(*arrays, strict=True)
+            estimate_start(stepper, state, inputs, outputs, substeps, self.errors)
+            for state, inputs, outputs in zip(*arrays, strict=True)
         ]
         return torch.from_numpy(np.stack(states))
 

@@ -38,10 +38,10 @@ def series_of(stretches: Sequence[Stretch], stride: int) -> list[Series]:
     series = []
     for record, begin, end in stretches:
         part = record.between(begin, end)
-        both = part.inputs, part.bridged()
+        both = [part.inputs, part.bridged()]
         if stride > 1:
             margin = min(10, len(part) // stride // 16)  # Where the filter runs off the ends.
-            both = tuple(_decimated(values, stride, margin) for values in both)
+            both = [_decimated(values, stride, margin) for values in both]
         series.append(Series(*both))
     return series
 

@@ -36,7 +36,7 @@ def dead_times(series: Sequence[Series], effort: Effort) -> np.ndarray:
     onsets = _onsets(series, lags, effort)
     for output, own in enumerate(onsets):
         delays[output] = np.where((own >= _SHORTEST) & (own < lags), own, 0)
-        for index in np.flatnonzero(delays[output]):
+        for index in np.flatnonzero(delays[output]).tolist():
             delays[output, index] = _likeliest(series, output, delays[output], index, effort)
     for index, column in enumerate(delays.T):
         heard = onsets[:, index] < lags
@@ -81,7 +81,8 @@ def _onsets(series: Sequence[Series], lags: int, effort: Effort) -> np.ndarray:
         for index in range(inputs):
             part = slice(index * lags, (index + 1) * lags)
             # Wald's test that the first lags are all zero, for every number of them at once.
-            scores = np.linalg.solve(np.linalg.qr(root[:, part], "r").T, coefficients[part])
+            upper = np.asarray(np.linalg.qr(root[:, part], "r"))
+            scores = np.linalg.solve(upper.T, coefficients[part])
             needed = np.cumsum(scores**2) > left * (chance + _SLIGHT)
             onsets[output, index] = needed.argmax() if needed.any() else lags
         effort.charge(2e-10 * len(used) ** 3)

@@ -15,7 +15,8 @@ _SCARCE = 4096  # Measured values, below which an ensemble may be tried.
 _WELL_DETERMINED = 20  # Independent observations for each weight, above which it is not needed.
 _MEMBERS, _FEWEST_MEMBERS, _SAMPLED = 31, 5, 4  # In all, and of each order while one is chosen.
 _LOW_ORDER = 4  # Orders up to this are tried, beside the best linear model's.
-_DOUBT = 1.5  # Validation errors within this factor say little, on so few values.
+# On simulated rigs the search's own model is mostly the better, so the median must lead by this.
+_CLEARLY = 0.85
 _MOST_TANH = 10
 _STEPS, _GAIN, _FIRST_DAMPING = 80, 0.005, 1e-2
 
@@ -24,6 +25,12 @@ def is_scarce(fitter: Fitter, linear: Fit) -> bool:
     """Whether the data is continuous records with few values, of a system of low order."""
     values = sum((end - begin) * record.outputs.shape[1] for record, begin, end in fitter.stretches)
     return fitter.own_starts and values < _SCARCE and linear.model.size <= 2 * _LOW_ORDER
+
+
+def is_well_determined(fitter: Fitter, fit: Fit) -> bool:
+    """Whether a fit's plain residual holds many independent values for each of its weights."""
+    plain = fitter.weigh(fitter.problem(fit.model, fit.starts, fit.stride), 0.0).evidence
+    return plain.observations > _WELL_DETERMINED * fit.evidence.freedom
 
 
 def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
@@ -36,15 +43,12 @@ def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
     is_fixed = "units" in fitter.given or best.simulated_error <= fitter.tolerance
     if is_fixed or not is_scarce(fitter, linear[0]) or not fitter.effort.left:
         return [best]
-    alone = fitter.weigh(fitter.problem(best.model, best.starts, best.stride), 0.0).evidence
-    if alone.observations > _WELL_DETERMINED * best.evidence.freedom:
+    if is_well_determined(fitter, best):
         return [best]
     members = _ensemble(fitter, linear, None)
     together = _validation_error(fitter, members)
-    log.debug("together: %s; alone: %s", together, alone)
-    # Units that the search chose are one draw of many, so the median then has the benefit of doubt.
-    doubt = _DOUBT if best.model.units else 1 / _DOUBT
-    if len(members) < _FEWEST_MEMBERS or together > doubt * alone.validation:
+    log.debug("together: %s; alone: %s", together, best.simulated_error)
+    if len(members) < _FEWEST_MEMBERS or not together < _CLEARLY * best.simulated_error:
         return [best]
     log.info(
         "search: the median of %d models with %s: validation error %.3g",

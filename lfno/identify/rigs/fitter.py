@@ -72,7 +72,8 @@ class Fitter:
     @cached_property
     def _measured(self) -> np.ndarray:
         """How many training values each output has."""
-        return sum((~np.isnan(x.outputs[begin:end])).sum(0) for x, begin, end in self.stretches)
+        outputs = np.vstack([x.outputs[begin:end] for x, begin, end in self.stretches])
+        return (~np.isnan(outputs)).sum(0)
 
     def on(self, stretches: list[Stretch]) -> "Fitter":
         """Return a fitter of other training data."""

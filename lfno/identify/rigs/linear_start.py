@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lfno.dynamics.interpolation import Interpolation
 from lfno.identify.evidence import is_better
 from lfno.identify.rigs.bandwidth import series_of
 from lfno.identify.rigs.dead_time import dead_times, shifted
@@ -50,7 +51,8 @@ def linear_start(fitter: Fitter, stride: int, work: float) -> list[Fit]:
     return next(ladder for ladder in ladders if ladder[0] is best)
 
 
-def _rule_for(series: Sequence[Series]) -> str:
+def _rule_for(series: Sequence[Series]) -> Interpolation:
+    """An input that jumps, so that its differences grow with their order, was held."""
     inputs = series[0].inputs
     rough = np.abs(np.diff(inputs, 3, axis=0)).sum(0) > np.abs(np.diff(inputs, axis=0)).sum(0) * 2
     return "hold" if rough.any() else "cubic"

@@ -235,7 +235,8 @@ class Model:
 
 def _tableaux(matrices: Sequence[np.ndarray], step: float) -> list[np.ndarray]:
     """Return each matrix's `etd_tableau`, taking those of one size together."""
-    by_size, results = defaultdict(list), {}
+    by_size = defaultdict(list)
+    results: dict[int, np.ndarray] = {}
     for index, matrix in enumerate(matrices):
         by_size[len(matrix)].append(index)
     for indices in by_size.values():

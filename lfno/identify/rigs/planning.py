@@ -79,11 +79,11 @@ def _varied(samples: Sequence[Record], stride: int) -> list[Stretch]:
     motion = np.cumsum((np.diff(shapes, axis=1) ** 2).sum((0, 2)))
     lively = int((motion < _LIVELY * motion[-1]).sum()) + 2
     times = min(shapes.shape[1], max(_LONGEST_SAMPLE, lively))
-    shapes = shapes[:, :times].reshape(len(samples), -1)
+    rows = shapes[:, :times].reshape(len(samples), -1)
     count = min(max(_SAMPLE_TIMES // times, _FEWEST_SAMPLES), len(samples))
     picks, distances = [0], np.full(len(samples), np.inf)
     while len(picks) < count:
-        distances = np.minimum(distances, np.linalg.norm(shapes - shapes[picks[-1]], axis=1))
+        distances = np.minimum(distances, np.linalg.norm(rows - rows[picks[-1]], axis=1))
         distances[picks] = -1
         picks.append(int(distances.argmax()))
     return [Stretch(samples[k], 0, min(len(samples[k]), times * stride)) for k in picks]

@@ -10,7 +10,7 @@ from lfno.identify.rigs.linear_start import linear_start
 from lfno.identify.rigs.move import moves
 from lfno.identify.rigs.moves.poles import with_given_integrators
 from lfno.identify.rigs.moves.units import with_given_units
-from lfno.identify.search import Move, Stop, improve
+from lfno.identify.search import Move, Stop, best_of, improve
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,8 @@ log = logging.getLogger(__name__)
 _LINEAR_SHARE, _SIMULATED_LINEAR_SHARE = 0.35, 0.1
 _LADDER_SHARE = 0.85  # Of that stage, for its starts.
 _NOISE_SHARE, _LOOP_SHARE = 0.1, 0.5  # Kept for the last stage, which a closed loop relies on.
-_ENSEMBLE_SHARE = 0.6  # Kept for an ensemble, where the data is scarce.
+_ENSEMBLE_SHARE = 0.3  # Kept for an ensemble, where the data is scarce.
+_LOW_ORDER = 3  # The search then also sets out from linear models up to this order.
 
 
 @dataclass
@@ -53,6 +54,12 @@ def identify(fitter: Fitter, stride: int) -> Result:
     share = _LOOP_SHARE if fitter.closed_loop else _NOISE_SHARE
     kept = _ENSEMBLE_SHARE * effort.budget if ensemble.is_scarce(fitter, ladder[0]) else 0.0
     best, stop = search(best, allowed, reserve=kept + share * (effort.budget - kept))
+    if kept and stop is Stop.NO_GAIN and not ensemble.is_well_determined(fitter, best):
+        # Scarce data hides a state that only a nonlinearity shows, and fits of it are quick.
+        for start in (fit for fit in ladder if linear.model.size < fit.model.size <= _LOW_ORDER):
+            waiting = {move: start for move in allowed if move.simplifies}
+            other, _ = search(start, allowed, reserve=kept, failures=waiting)
+            best = best_of([best, other])
     whitened = None if stop is Stop.TOLERANCE else _under_noise(fitter, best, kept / 2)
     members = ensemble.members_for(fitter, whitened or best, ladder)
     return Result(members, linear, stop, whitened=members[0] is whitened)

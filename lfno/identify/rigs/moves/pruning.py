@@ -72,7 +72,9 @@ def generalise_the_form(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         yield fitter.refit(fit, fit.model.in_form(general=True))
 
 
-def _places(problem: Problem, features: list[int], rows: np.ndarray) -> tuple[np.ndarray, ...]:
+def _places(
+    problem: Problem, features: list[int], rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the unknowns that read some features, and those of the rows that drive them."""
     effect, drive = np.zeros_like(problem.free), np.zeros_like(problem.free)
     effect[:, features], drive[rows] = True, True
