@@ -27,20 +27,25 @@ class Scales:
         return self.deviations[species] / self.time
 
 
+def squeezed(name: str) -> str:
+    """Drop the spaces from a term's name, which do not count."""
+    return name.replace(" ", "")
+
+
 def by_name(names: Sequence[str], vocabulary: Vocabulary) -> list[Entry]:
-    """Look terms up in the library. Spaces in a name do not count."""
+    """Look terms up in the library."""
     if not names:
         return []
     known = {entry.name(vocabulary): entry for group in library(vocabulary) for entry in group}
-    squeezed = {name.replace(" ", ""): entry for name, entry in known.items()}
+    entries = {squeezed(name): entry for name, entry in known.items()}
     for name in names:
-        if name.replace(" ", "") not in squeezed:
+        if squeezed(name) not in entries:
             close = ", ".join(map(repr, difflib.get_close_matches(name, known, 5, cutoff=0)))
             raise InputError(
                 f"There is no term {name!r} for this data and boundary. The closest are {close}. "
                 "For a term of your own, first import the module that defines it."
             )
-    return [squeezed[name.replace(" ", "")] for name in names]
+    return [entries[squeezed(name)] for name in names]
 
 
 def by_numbers(numbers: Sequence[int], species: int, scales: Scales) -> Entry:

@@ -10,8 +10,9 @@ from lfno.core.space.box import Box
 from lfno.data import DataSpec
 from lfno.dynamics.factors import Derivative, Product, Variable
 from lfno.dynamics.field_picard import FieldPicard
-from lfno.dynamics.naming import by_name
+from lfno.dynamics.naming import squeezed
 from lfno.dynamics.term import Entry, Group, library
+from lfno.errors import InputError
 from lfno.identify.effort import Effort
 from lfno.identify.evidence import Evidence
 from lfno.identify.fields import geometry
@@ -59,11 +60,19 @@ class Fitter:
         """Return those that the data allows. The user's own keeps what the data adds to it."""
         allowed = geometry.boundaries(self.data.train.until(LONGEST), self.data.noise)
         if "boundary" not in self.given:
-            return allowed
+            return [options for options in allowed if self._has_the_terms(options)] or allowed
         box = Box.of(self.given["boundary"], len(self.spec.shape) - 1, closed=False)
         faces = [end for side in box.ends for end in side]
         matching = [options for options in allowed if options["boundary"] == faces]
         return matching or [{"boundary": faces, "closed": False, "driven": []}]
+
+    def _has_the_terms(self, boundary: Options) -> bool:
+        """Whether the terms that the user named exist on a boundary."""
+        try:
+            self.blueprint.with_options(**boundary | self.given).build(self.spec)
+        except InputError:
+            return False
+        return True
 
     def lay_out(self, piece: int | None) -> None:
         """Choose the few shots that models are compared on: pieces so long, or whole samples."""
@@ -113,11 +122,11 @@ class Fitter:
         """Return the groups of terms that the user's options leave to the search."""
         if "terms" in self.given:
             return []
-        barred = {
-            *by_name(self.given.get("forbid", []), operator.vocabulary),
-            *self.required(operator),
-        }
-        groups = [group for group in library(operator.vocabulary) if barred.isdisjoint(group)]
+        vocabulary, required = operator.vocabulary, set(self.required(operator))
+        groups = [group for group in library(vocabulary) if required.isdisjoint(group)]
+        if forbidden := {squeezed(name) for name in self.given.get("forbid", [])}:
+            names = [{squeezed(entry.name(vocabulary)) for entry in group} for group in groups]
+            groups = [x for x, own in zip(groups, names, strict=True) if own.isdisjoint(forbidden)]
         if "reaction" in self.given:
             groups = [group for group in groups if not _is_reaction(group[0])]
         if operator.form.has_power_law:
@@ -143,6 +152,12 @@ class Fitter:
                 operator, self.smooth, groups, required, self.data.noise, self.effort
             )
         return self._weak_forms[key]
+
+    def fluxes(self, model: Model) -> list[Group]:
+        """Return the terms that a model lacks, and that act only at faces which let a flux in."""
+        if not {"neumann", "robin"} & {end for side in model.operator.box.ends for end in side}:
+            return []
+        return [x for x in self.weak_form(model.operator).unseen if x[0] not in model.equation]
 
     def problem(self, model: Model, shots: Shots | None = None) -> Problem:
         """Return the least squares of a model on its training shots, or on others."""

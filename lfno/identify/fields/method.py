@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from lfno.dynamics.field_picard import FieldPicard
+from lfno.dynamics.naming import by_name
 from lfno.errors import InputError
 from lfno.identify.effort import Effort
 from lfno.identify.fields.fitter import Fitter
@@ -55,6 +56,7 @@ class FieldMethod(Method):
             data = self._observed(Surrogate(blueprint.with_options(**_UNNAMED), spec))
             fitter = Fitter(blueprint, spec, data, effort, tolerance)
             first = first_model(fitter)
+            by_name(fitter.given.get("forbid", []), first.operator.vocabulary)  # Refuses a typo.
             log.info("search: %s: validation error %.3g", first, first.evidence.validation)
             best, stop = improve(
                 first, moves(fitter), effort, tolerance=tolerance, prepare=partial(resolved, fitter)

@@ -122,8 +122,15 @@ def _fitted(fitter: Fitter, form: Options) -> Model:
         model = fitter.changed(first, equation, **options | {"max_step": first.options["max_step"]})
         models.append(fitter.as_it_is(model))
     model = _on_the_likeliest_boundary(models, report=fitter.data.is_noisy)
-    if model.evidence.training < _NEAR + 2 * fitter.data.noise:
+    near = _NEAR + 2 * fitter.data.noise
+    if model.evidence.training < near:
         return fitter.fit(model)
+    # An equation that holds inside the box and yet simulates badly may lack a flux at a face.
+    if weak_form.simplest().evidence.training <= _EXPLAINED and (fluxes := fitter.fluxes(model)):
+        equation = {entry: 0.0 for group in fluxes for entry in group} | model.equation
+        model = fitter.fit(fitter.changed(model, equation, kind="polynomial"))
+        if model.evidence.training < near:
+            return model
     cold = fitter.changed(model, _reaction_and_diffusion(fitter, model))
     return best_of(fitter.fit_from_afar(each) for each in (model, cold))
 

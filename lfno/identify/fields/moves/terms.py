@@ -40,8 +40,7 @@ class AddTerms(FieldMove):
         weak_form = fitter.weak_form(operator)
         if promising := _first_few(weak_form.promising(model.equation), model):
             yield from reselect(fitter, model, promising)
-        is_open = any(end in ("neumann", "robin") for side in operator.box.ends for end in side)
-        if is_open and (fluxes := [x for x in weak_form.unseen if x[0] not in model.equation]):
+        if fluxes := fitter.fluxes(model):
             # Waves meet the boundary with no slope, so they cannot carry a flux.
             yield from reselect(fitter, model, fluxes, kind="polynomial")
 
