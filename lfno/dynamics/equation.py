@@ -99,7 +99,9 @@ class Split:
             self._integrate_exactly(species, term, coefficient)
             return
         self._iterate(species, term, coefficient)
-        derivative, factor = term.stiff_part(start) or (None, None)
+        if (stiff := term.stiff_part(start)) is None:
+            return
+        derivative, factor = stiff
         if isinstance(derivative, Derivative) and self._is_diagonal(species, derivative):
             self._varying[derivative] = self._varying.get(derivative, 0) + coefficient * factor
 
@@ -115,7 +117,9 @@ class Split:
             # A complex term comes as two pieces, each of which stands for half of it.
             turn = 1j ** (species - derivative.species)
             by_species = by_species.unflatten(-2, (-1, 2)).sum(-2) * (turn / 2)
-        self.rates = self.rates - self._scales.time * by_species * self._modes.symbol(derivative)
+        symbol = self._modes.symbol(derivative)
+        assert symbol is not None
+        self.rates = self.rates - self._scales.time * by_species * symbol
 
     def _iterate(self, species: int, term: Term, coefficient: Tensor) -> None:
         by_species = coefficient * self._rows[species] / self._scales.rate(species)

@@ -24,7 +24,7 @@ from lfno.traits import Traits
 
 MAX_NODES = 2**18
 _BARE_GRID = (50, 25), (0.02, 1 / 24)  # The shape and spacing of a module that is given no data.
-_BARE_SIZE, _BARE_DEGREE, _BARE_RESIDUAL = 24, 3, 1e-7
+_BARE_SIZE, _BARE_DEGREE, _BARE_RESIDUAL = 24, 3, 1e-7  # Options that no search has chosen.
 _FIRST_ROBIN = 0.1  # Near an insulated end, but off zero, where its absolute value has a kink.
 _FAR = 10.0  # Powers of a variable this many deviations from zero are too alike to tell apart.
 # The library's highest degree for up to so many species, which keeps it to a few hundred terms.
@@ -203,9 +203,9 @@ class FieldPicard(nn.Module):
             self.profile.new_zeros(self.in_channels, *grid),
         )
         march = March(self.form, dict(self.named_parameters()), start[None], signal[None, :, None])
-        rates, damping = (x if x is None else x.flatten(0, -2) for x in march.spectrum)
-        poles = -rates + 0j
-        if damping is not None:
+        poles = 0j - march.spectrum.rates.flatten(0, -2)
+        if march.spectrum.damping is not None:
+            damping = march.spectrum.damping.flatten(0, -2)
             poles = (damping**2 / 4 + poles).sqrt() - damping / 2
         return march.modes.eigenvalues.sqrt() / self.length, poles / self.duration
 

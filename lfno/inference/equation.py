@@ -59,9 +59,9 @@ def profiles(surrogate: Surrogate) -> list[Profile]:
     operator, notation = surrogate.operator, _notation(surrogate)
     by_term = defaultdict(list)
     for entry, coefficient in _entries(operator).items():
-        if entry.term.shape:
+        if shape := entry.term.shape:
             term = entry.term.text(replace(notation, profile="?"))
-            by_term[entry.species, term].append((entry, coefficient.value))
+            by_term[entry.species, term].append((entry, shape, coefficient.value))
     sides = list(zip(surrogate.spec.shape[1:], surrogate.spec.spacing[1:], strict=True))
     calculus = OnGrid(
         [step * np.arange(points) for points, step in sides],
@@ -72,9 +72,9 @@ def profiles(surrogate: Surrogate) -> list[Profile]:
     fields, found = Fields((), calculus, ()), []
     letters = [letter for letter in _PROFILE_LETTERS if letter not in notation.variables]
     for letter, shapes in zip(cycle(letters), by_term.values()):
-        values = np.sum([x * fields[entry.term.shape].numpy() for entry, x in shapes], axis=0)
-        first, named = shapes[0][0], replace(notation, profile=letter)
-        name, term = first.term.shape.text(named), first.term.text(named)
+        values = np.sum([x * fields[shape].numpy() for _, shape, x in shapes], axis=0)
+        (first, shape, _), named = shapes[0], replace(notation, profile=letter)
+        name, term = shape.text(named), first.term.text(named)
         found.append(
             Profile(name, notation.variables[first.species], term, values.reshape(calculus.shape))
         )

@@ -31,12 +31,13 @@ STEPS = 12
 """Enough for a descent that starts near its end."""
 
 _GAIN = 0.05  # A descent has converged once three steps gain less. Refinement finishes it.
+# Models are compared on about so many values, past which a run costs more than its overhead.
 _SEARCHED_VALUES, _FEWEST_SHOTS, _MOST_SHOTS = 2**15, 3, 8
 _WEAK_VALUES = 2**18  # The weak form is cheap, so it sees more.
 # Within this factor of the tolerance, what is left is mostly the error of the data's own solver.
 _NEARLY, _SHARE_FOR_THE_LAST_DIGIT = 5.0, 0.1
 _GROWING = 8, 3  # A cold start is fitted to one part in so many of each shot, before the whole.
-_STEPS_A_HORIZON = 5
+_STEPS_A_HORIZON = 5  # Each only has to bring the next within reach.
 
 
 class Fitter:

@@ -49,7 +49,7 @@ class Smoother:
         for axis, points in enumerate(self.kept.shape[1:], start=1):
             lower = (torch.arange(points) / _BEYOND).long()
             self.kept = self.kept | self.kept.index_select(axis, lower)
-        self.kept[(slice(None), *[0] * self.axes)] = True
+        self.kept.view(len(self.kept), -1)[:, 0] = True
 
     def __call__(self, fields: Float[Tensor, "shot output time *grid"]) -> Tensor:
         return self._transform(self._transform(fields) * self.kept.unsqueeze(1), back=True)

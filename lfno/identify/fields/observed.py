@@ -15,7 +15,7 @@ PIECE = 32
 """The frames in a piece of a long sample, at first. Chaos has little time to tell in so few."""
 
 _MOST_VALUES = 2**22  # That are looked at, of each split.
-_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 256
+_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 256  # However large or small they are.
 _NOISY = 3e-4  # Less noise in a start does less harm than the grid between its points.
 _MOST_PATTERNS = 200  # Each costs a simulation in every step of a fit.
 

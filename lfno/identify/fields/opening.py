@@ -1,6 +1,7 @@
 """The first model of a search, and the linear one that the last is compared with."""
 
 import logging
+from collections.abc import Callable
 
 from lfno.dynamics.factors import Derivative, Product, Variable
 from lfno.dynamics.term import Entry, Term
@@ -21,11 +22,12 @@ _EXPLAINED = 0.1  # A weak form that misses less of the rates has found every st
 _IS_VELOCITY = 0.01  # The share of an output's power that another's rate of change may miss.
 _NEAR = 0.2  # From a smaller error a descent needs no growing horizon.
 _WINDOWS_A_SHOT = 12  # To begin with, where no input has to be read at every step.
+_LONGEST_WINDOW = 4  # In steps. Frames are seldom much closer than the dynamics need.
 _RESIDUAL_A_TOLERANCE = 1 / 30  # Residuals add up over the windows.
-_RESIDUAL_A_NOISE = 1e-4
-_LOOSEST, _TIGHTEST = 1e-4, 1e-9
-_FEW_STEPS = 3
-_CUBIC = 3
+_RESIDUAL_A_NOISE = 1e-4  # So that their sum stays far below the noise.
+_LOOSEST, _TIGHTEST = 1e-4, 1e-9  # Beyond these, descents stall on roughness or on rounding.
+_FEW_STEPS = 3  # Enough to rank a model whose start is near.
+_CUBIC = 3  # Reactions of a higher degree are rare, and blow up readily.
 
 
 def first_model(fitter: Fitter) -> Model:
@@ -77,7 +79,11 @@ def _forms(fitter: Fitter) -> list[Options]:
 
 def _numerics(fitter: Fitter) -> Options:
     smooth, given = fitter.smooth, fitter.given
-    steps = 1 if smooth.signal.shape[1] else max(1, min(smooth.steps, 50) // _WINDOWS_A_SHOT)
+    steps = (
+        1
+        if smooth.signal.shape[1]
+        else min(max(1, smooth.steps // _WINDOWS_A_SHOT), _LONGEST_WINDOW)
+    )
     residual = max(_RESIDUAL_A_TOLERANCE * fitter.tolerance, _RESIDUAL_A_NOISE * fitter.data.noise)
     has_numbers = any(not isinstance(term, str) for term in given.get("terms", []))
     has_power_law = has_numbers or "diffusion" in given or given.get("free_spectrum")
@@ -101,7 +107,8 @@ def _fitted(fitter: Fitter, form: Options) -> Model:
         sizes = [max(counts) for counts in zip(*(x["size"] for x in settings), strict=True)]
         settings = [options | {"size": sizes} for options in settings]
     # Where the library lacks a term, its best imitation in the weak form may not simulate at all.
-    weak_form, trials = _weak_form(fitter, settings[0]), {}
+    weak_form = _weak_form(fitter, settings[0])
+    trials: dict[Model, Callable[[Term], bool] | None] = {}
     for allowed in (None, _has_no_profile, _is_reaction_or_diffusion):
         equation = weak_form.simplest(allowed).equation
         if frozenset(equation) not in (frozenset(model.equation) for model in trials):

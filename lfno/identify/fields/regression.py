@@ -34,7 +34,8 @@ class Regression:
     ) -> None:
         norms = np.linalg.norm(columns, axis=0)
         self._norms = np.where(norms > 0, norms, 1.0)
-        triangle = np.linalg.qr(np.column_stack([columns / self._norms, target]), mode="r")
+        triangle = scipy.linalg.qr(np.column_stack([columns / self._norms, target]), mode="r")[0]
+        triangle = triangle[: triangle.shape[1]]
         self._columns, self._target = triangle[:, :-1], triangle[:, -1]
         self.required, self._unexplained = frozenset(required), unexplained
         self._tried: dict[Columns, Subset] = {}

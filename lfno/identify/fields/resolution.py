@@ -14,14 +14,14 @@ from lfno.identify.fields.simulation import Problem
 
 _MORE_MODES = 1.35  # The factor of one refinement, which about doubles the work in two dimensions.
 _MODES_A_POINT = 3  # More could only follow detail that the grid leaves open.
-_WINDOWS_A_STEP = 64
+_WINDOWS_A_STEP = 64  # More would spend the budget on a single fit.
 _PROBING_HALVINGS = 6  # Reach from one step to the shortest window.
 _FINEST_SHARE = 0.01  # Of the noise. A start that holds some of it converges no further.
-_PROBED_STEPS = 9
+_PROBED_STEPS = 9  # A few windows show the stiffness, which is worst at the start.
 _LOST = 0.5  # A model this far off is wrong or blows up, and finer steps would only slow it.
 _OF_THE_ERROR = 0.25  # A smaller numerical error adds under 3% to a model's own.
 _WALLS = "dirichlet", "neumann"  # Between two alike, either kind of eigenfunction can serve.
-_TESTED_SHOTS = 4
+_TESTED_SHOTS = 4  # A numerical error shows on any few.
 _POLISHING_STEPS = 4  # The weights were right, but for what they made up for.
 
 

@@ -25,7 +25,11 @@ _BLOCK = 2**22  # Values simulated at a time.
 _NUDGE = 1e-6  # Of a weight whose natural size is 1.
 _LOOSE = 1e-4  # Copies share every depth and halving, so this residual leaves differences smooth.
 _ROBIN_NUDGE, _TIGHT = 1e-4, 1e-10  # Runs in two bases share nothing, and must converge apart.
+# Measured seconds: the overhead of a layer and of a term, an operation at a node, and an output.
 _WORK_A_LAYER, _WORK_A_TERM, _WORK_A_NODE, _WORK_A_VALUE = 2e-4, 2e-5, 2.2e-9, 1.2e-8
+_OPERATIONS_A_SPECIES, _OPERATIONS_A_TERM, _TERMS_A_UNIT = 12, 3, 4  # In one layer, at one node.
+_PRODUCTS_AN_OPERATION = 8  # A transform's matrix product runs this much faster.
+_LAYERS_OF_SETUP = 2  # What a window costs beside its iterations.
 
 
 class Problem:
@@ -53,12 +57,9 @@ class Problem:
     def vector(self) -> np.ndarray:
         """Return the unknowns as the operator and the shots have them."""
         parts = [self._fixed[name][mask] / self._sizes[name] for name, mask in self._masks.items()]
-        starts = self.shots.amplitudes
-        return (
-            torch.cat([*parts, torch.zeros(0) if starts is None else starts.flatten()])
-            .double()
-            .numpy()
-        )
+        if self.shots.amplitudes is not None:
+            parts.append(self.shots.amplitudes.flatten())
+        return np.concatenate([np.zeros(0), *parts])
 
     def prior(self) -> np.ndarray:
         """Return each unknown's pull to zero: none on the equation, and its spread's on a start."""
@@ -67,7 +68,7 @@ class Problem:
 
     def sizes(self) -> np.ndarray:
         """Return what each shared weight is multiplied by to give the operator's."""
-        return torch.cat([torch.zeros(0), *self._sizes.values()]).numpy()
+        return np.concatenate([np.zeros(0), *self._sizes.values()])
 
     def store(self, vector: np.ndarray) -> Shots:
         """Put the weights into the operator, and return the shots with their starts."""
@@ -86,11 +87,9 @@ class Problem:
     def weights(self, shared: Float[Tensor, "... weight"]) -> Weights:
         """Return the operator's parameters. Copies must agree on the Robin coefficients."""
         weights = dict(self._fixed)
-        parts = (
-            shared.split([len(sizes) for sizes in self._sizes.values()], dim=-1)
-            if self.names
-            else ()
-        )
+        if not self.names:
+            return weights
+        parts = shared.split([len(sizes) for sizes in self._sizes.values()], dim=-1)
         for (name, mask), part in zip(self._masks.items(), parts, strict=True):
             values = part.reshape(-1, part.shape[-1])[0] if name == "robin" else part
             weights[name] = weights[name].repeat(*values.shape[:-1], *[1] * mask.ndim)
@@ -101,20 +100,21 @@ class Problem:
         return Simulation(self, *self.split(vector))
 
     @torch.no_grad()
-    def misfit(self, shared: Tensor, shots: Shots, **settings: float) -> tuple[Tensor, Windows]:
-        """Return the weighted misfit, with some settings of the operator's form replaced."""
+    def misfit(
+        self, shared: Tensor, shots: Shots, residual: float | None = None, halvings: int = _HALVINGS
+    ) -> tuple[Tensor, Windows]:
+        """Return the weighted misfit. Weights or starts with a leading axis give one for each."""
         operator, weights = self.operator, self.weights(shared)
         start = operator.starting_state(weights, shots.signal, shots.initial)
-        start = start.expand(*shared.shape[:-2], *start.shape[1 - shots.signal.ndim :])
         if (given := shots.starts()) is not None:
-            axis = 2 - shots.signal.ndim
-            observed = min(operator.species, given.shape[axis])
-            start = start + torch.zeros_like(given).narrow(axis, 0, 1)  # Gains the copies' axis.
-            start.narrow(axis, 0, observed).copy_(given.narrow(axis, 0, observed))
-        form = replace(operator.form, **{"halvings": _HALVINGS} | settings)  # type: ignore[arg-type]
-        response, windows = March(form, weights, start, shots.signal).run(
-            shots.step / operator.duration
+            start = _with_observed(start, given, operator.species, -1 - len(operator.lines))
+        if shared.ndim > 1:
+            start = start.expand(len(shared), *start.shape[-2 - len(operator.lines) :])
+        form = replace(
+            operator.form, halvings=halvings, residual=residual or operator.form.residual
         )
+        march = March(form, weights, start, shots.signal)
+        response, windows = march.run(shots.step / operator.duration)
         self._charge(response, windows)
         misfit = response.sub_(shots.target).nan_to_num_(_LOST).clamp_(-_LOST, _LOST)
         return misfit.mul_(shots.weights), windows
@@ -128,12 +128,13 @@ class Problem:
 
     def _charge(self, response: Tensor, windows: Windows) -> None:
         equation = self.operator.reaction
-        terms = len(equation.terms) + 4 * len(equation.hidden)
+        terms = len(equation.terms) + _TERMS_A_UNIT * len(equation.hidden)
         runs = response.shape[: 1 - self.shots.target.ndim].numel()
         nodes = runs * math.prod(windows.basis.shape)
-        a_node = equation.species * (12 + sum(windows.basis.shape) / 8) + 3 * terms
+        a_species = _OPERATIONS_A_SPECIES + sum(windows.basis.shape) / _PRODUCTS_AN_OPERATION
+        a_node = equation.species * a_species + _OPERATIONS_A_TERM * terms
         a_layer = _WORK_A_LAYER + _WORK_A_TERM * terms + _WORK_A_NODE * nodes * a_node
-        layers = sum(windows.depths) + 2 * len(windows.depths)
+        layers = sum(windows.depths) + _LAYERS_OF_SETUP * len(windows.depths)
         self.effort.charge(layers * a_layer + _WORK_A_VALUE * response.numel())
 
 
@@ -176,15 +177,16 @@ class Simulation:
             return problem.misfit(shared + nudges[:, None], shots, residual=loose)[0]
 
         def with_starts(nudges: Tensor) -> Tensor:
-            nudged = replace(shots, amplitudes=shots.amplitudes + nudges[:, None])  # type: ignore[operator]
+            assert shots.amplitudes is not None
+            nudged = replace(shots, amplitudes=shots.amplitudes + nudges[:, None])
             return problem.misfit(shared, nudged, residual=loose)[0]
 
         directions = torch.eye(len(shared), dtype=shared.dtype)
         is_robin = torch.tensor([name == "robin" for name in problem.names], dtype=torch.bool)
         slopes = shared.new_empty(len(shared), len(shots), self.residuals.shape[1])
-        slopes[~is_robin] = torch.cat(
-            [slopes[:0], *self._differences(with_weights, directions[~is_robin], shots)]
-        )
+        if not is_robin.all():
+            blocks = self._differences(with_weights, directions[~is_robin], shots)
+            slopes[~is_robin] = torch.cat(list(blocks))
         for index in is_robin.nonzero()[:, 0]:
             ends = shared, shared + _ROBIN_NUDGE * directions[index]
             here, there = (problem.misfit(x, shots, residual=_TIGHT)[0] for x in ends)
@@ -208,6 +210,12 @@ def _rows_to_fit(count: int) -> Tensor | None:
     """Return a fixed random part of so many values, or None for all."""
     if count <= _MOST_ROWS:
         return None
-    return (
-        torch.randperm(count, generator=torch.Generator().manual_seed(0))[:_MOST_ROWS].sort().values
-    )
+    order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
+    return order[:_MOST_ROWS].sort().values
+
+
+def _with_observed(start: Tensor, given: Tensor, species: int, axis: int) -> Tensor:
+    """Replace the states that are observed species, along the axis of the states."""
+    observed = min(species, given.shape[axis])
+    states = [*given.unbind(axis)[:observed], *start.unbind(axis)[observed:]]
+    return torch.stack(torch.broadcast_tensors(*states), dim=axis)

@@ -40,7 +40,7 @@ _SURE_OF = (
 )
 _MOST_OBSERVATIONS = 30.0  # For the same reason: noise in the terms makes the residual systematic.
 _CHUNK = 2**15  # Values of a term at a time, which stay in the cache.
-_WORK_A_VALUE, _WORK_A_GROUP = 6e-9, 2e-3
+_WORK_A_VALUE, _WORK_A_GROUP = 1.2e-8, 6e-3  # Seconds, of the sums and of the beam.
 
 
 def fields_on_grid(
@@ -114,7 +114,9 @@ class WeakForm:
             always = [self._index[entry] for entry in required if entry.species == species]
             always += [len(self.entries) + species] * (operator.order - 1)
             target = rates[-1][rows].ravel()
-            self._regressions[species] = Regression(np.vstack(columns[rows]), target, always)
+            self._regressions[species] = Regression(
+                columns[rows].reshape(len(target), -1), target, always
+            )
             self._norms[species] = max(float(np.linalg.norm(target)), np.finfo(float).tiny)
             seen = [g for g in groups if g[0].species == species and g not in self.unseen]
             self._groups[species] = {self._columns(group): group for group in seen}
@@ -128,7 +130,8 @@ class WeakForm:
 
     def simplest(self, allowed: Callable[[Term], bool] | None = None) -> Regressed:
         """Return the equation that the evidence favours, among all terms or the allowed ones."""
-        equation, missed = {}, []
+        equation: dict[Entry, float] = {}
+        missed = []
         for species, regression in self._regressions.items():
             path = self._paths[species]
             if allowed is not None:
