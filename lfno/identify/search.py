@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 # A move that failed waits until the error has fallen by this factor, or all others have failed too.
 _SECOND_CHANCE = 2.0
+_AGAIN = 1.3  # A move that gains this factor goes again at once. Any other waits its turn.
 _CHANGED = 1.02  # Short of this factor, it would fail again.
 _EXACT = 1e-300
 
@@ -79,8 +80,12 @@ def improve(
             if is_better(challenger.evidence, best.evidence) or (
                 reached and challenger.evidence.validation <= tolerance
             ):
+                if (
+                    move.simplifies
+                    or best.evidence.training > _AGAIN * challenger.evidence.training
+                ):
+                    del failed_on[move]
                 best = prepare(challenger)
-                del failed_on[move]
                 log.info("search: %s: validation error %.3g", best, best.evidence.validation)
                 break
             if effort.left <= reserve:

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 ORDERS = 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 28, 34, 40, 50, 64, 80, 100, 128
 _PATIENCE = 4  # Orders in a row that may gain nothing. One mode among many is worth little.
 _STEPS = 12  # Of descent, for each start.
+_SHORT = 6
 _BEHIND = 1.05  # A delay is given up once it has done this much worse than none, order for order.
 _MOST_SERIES = 12
 _WIDEST_FIT = 600  # Columns in a vector fit, beyond which the subspace method works alone.
@@ -48,6 +49,10 @@ def linear_start(fitter: Fitter, stride: int, work: float) -> list[Fit]:
             _climb(fitter, series, sampling, stride, limit, ladders[0] if ladders else [])
         )
     best = best_of(ladder[0] for ladder in ladders)
+    # A few samples of delay can stand in for states that only a nonlinear fit will show.
+    is_short = best.model.sampling.dead_steps <= _SHORT * stride
+    if is_short and ladders[0][0].evidence.training < _BEHIND * best.evidence.training:
+        return ladders[0]
     return next(ladder for ladder in ladders if ladder[0] is best)
 
 

@@ -50,6 +50,9 @@ def plan(
     ]
     longest = max(_VALIDATED_TIMES // len(checked), max(x.end - x.begin for x in stretches))
     checked = [without_spikes(x.between(0, _first_counted(x) + longest)) for x in checked]
+    # A wild reading, now left out, may have set the unit scale far above the outputs' spread.
+    spreads = np.ma.masked_invalid(np.vstack([x.outputs[a:b] for x, a, b in stretches])).std(0)
+    tolerance *= min(float(spreads.max()), 1.0) if own_starts else 1.0
     closed_loop = own_starts and in_a_closed_loop(series_of(stretches, 1))
     if closed_loop:  # An input that answers an output must not be able to reach that same output.
         given = {"interpolation": "hold", "general": False} | given

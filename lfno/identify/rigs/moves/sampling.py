@@ -34,7 +34,7 @@ def change_the_interpolation(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     yield from sorted(fits, key=lambda trial: trial.evidence.training)
 
 
-@move(rank=37)
+@move(rank=47)
 def shift_a_delay(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     """Try a step to either side of each delay, and the bottom of the parabola through them."""
     taps = fit.model.sampling.taps
