@@ -17,6 +17,7 @@ LAYERS = [
     "lfno.files",
     "lfno.options",
     "lfno.data",
+    "lfno.resolution",
     "lfno.core",
     "lfno.dynamics",
     "lfno.operators",
@@ -54,8 +55,9 @@ def within(module, packages):
 
 
 def layer(module):
-    [index] = [k for k, name in enumerate(LAYERS) if within(module, [name])]
-    return index
+    found = [index for index, name in enumerate(LAYERS) if within(module, [name])]
+    assert found, f"Give {module} its place in LAYERS."
+    return found[0]
 
 
 @cache
