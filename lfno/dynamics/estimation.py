@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Float
 
-from lfno.dynamics.marching import march
+from lfno.dynamics.marching import march, seconds_a_step
 from lfno.dynamics.step import Stepper
 
 _PRIOR_STEPS = 2**12  # Of a record's input, which show the states that are likely.
@@ -115,6 +115,12 @@ def free_run(
         own = own if end is None else own[: (end - begin) * substeps]
         pieces.append(march(model, start[None], own[None])[1][0, ::substeps])
     return np.concatenate(pieces)
+
+
+def seconds_a_free_run(model: Stepper, steps: int, known: int) -> float:
+    """Return about how long `free_run` takes on one core, from measured rates."""
+    estimating = 10 * known * (len(model.dynamics) + 1 + len(_STEP_SHARES))  # Ten iterations.
+    return seconds_a_step(model) * (2 * steps + estimating) + (4e-3 if known else 1e-4)
 
 
 def legs(known: int, dead_steps: int) -> list[tuple[int, int | None]]:

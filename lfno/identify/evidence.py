@@ -16,7 +16,7 @@ LEAST_GAIN = 0.01
 _LEAST_VALIDATION_SHARE = 0.25
 _CLEARLY_WORSE = 1.5  # No gain in training makes up for so much more error in validation.
 _MOST_OPTIMISM = 100.0  # Keeps an exponential finite.
-_DOUBT = 3.0  # How many times Akaike's penalty such weights pay again.
+_DOUBT = 3.0  # How many times more Akaike's penalty is paid by a gain that is not confirmed.
 _LAGS_A_STEP = 1 / 16  # Correlations are summed over this share of a series.
 
 
@@ -78,14 +78,22 @@ def is_better(challenger: Evidence, incumbent: Evidence) -> bool:
     extra = challenger.freedom - incumbent.freedom
     margin = max(_by_chance(abs(extra), smaller), LEAST_GAIN)
     larger = incumbent if smaller is challenger else challenger
-    if smaller.surprise is not None and larger.surprise is not None:
-        # Weights that only follow a peak of the noise's spectrum gain more than Akaike expects,
-        # but leave no less that is new in the residual.
-        if smaller.surprise - larger.surprise < abs(extra):
-            margin += _DOUBT * abs(extra) / count
+    if not _is_confirmed(smaller, larger):
+        margin += _DOUBT * abs(extra) / count
     if challenger.nominal < incumbent.nominal - 0.5:
         return gain > -margin / 2  # Half, so that a change and its undoing cannot take turns.
     return gain > margin
+
+
+def _is_confirmed(smaller: Evidence, larger: Evidence) -> bool:
+    """Whether the larger model also wins once each residual's colour is allowed for.
+
+    Weights that only follow a peak of the noise's spectrum gain more than Akaike expects, but leave
+    no less that is new in the residual.
+    """
+    if smaller.surprise is None or larger.surprise is None:
+        return True
+    return smaller.surprise - larger.surprise >= abs(larger.freedom - smaller.freedom)
 
 
 def _by_chance(extra: float, evidence: Evidence) -> float:

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from lfno.identify.evidence import Evidence, is_better
-from lfno.identify.rigs.fitter import Fit, Fitter, mean_error
+from lfno.identify.rigs.fitter import Fit, Fitter
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.noise import Noise
 from lfno.identify.rigs.residuals import Simulation
+from lfno.identify.rigs.weighing import mean_error
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +98,7 @@ def without_slow_blocks(plain: Fitter, fit: Fit) -> Fit | None:
 
 
 def _slow_blocks(plain: Fitter, fit: Fit) -> list[int]:
-    duration = plain.windows(fit.model.sampling, fit.stride).lengths.max() * fit.stride
+    duration = plain.windows(fit.model.sampling, fit.stride).duration
     paces = [np.abs(block.poles()).min() for block in fit.model.blocks]
     return [index for index, pace in enumerate(paces) if pace * duration < _TREND]
 
@@ -109,16 +110,15 @@ def _free_run(plain: Fitter, fit: Fit, *, detrend: bool) -> Evidence:
         (simulation.problem.windows, simulation.misfit),
         plain.validation_misfit(fit.model),
     ):
-        residuals = _detrended(misfit) if detrend else np.nan_to_num(misfit)
-        errors.append(mean_error(residuals, ~np.isnan(misfit), windows.importance))
+        errors.append(mean_error(_detrended(misfit) if detrend else misfit, windows.importance))
     return replace(fit.evidence, training=errors[0], validation=errors[1])
 
 
 def _detrended(misfit: np.ndarray) -> np.ndarray:
-    """Take each window's and output's straight line away. What was not measured becomes zero."""
+    """Take each window's and output's straight line away."""
     seen, times = ~np.isnan(misfit), np.arange(misfit.shape[1])[:, None]
     counts = seen.sum(1, keepdims=True).clip(min=1)
     values = np.nan_to_num(misfit - np.nansum(misfit, 1, keepdims=True) / counts)
     ramp = seen * (times - (seen * times).sum(1, keepdims=True) / counts)
     slopes = (ramp * values).sum(1, keepdims=True) / (ramp**2).sum(1, keepdims=True).clip(min=1)
-    return values - slopes * ramp
+    return np.where(seen, values - slopes * ramp, np.nan)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lfno.dynamics.element import named
-from lfno.identify.rigs.fitter import Fit, Fitter, mean_error
+from lfno.identify.rigs.fitter import Fit, Fitter
 from lfno.identify.rigs.moves.units import signals_of, with_units
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
     if is_well_determined(fitter, best):
         return [best]
     members = _ensemble(fitter, linear, None)
-    together = _validation_error(fitter, members)
+    together = fitter.validation_error(*(member.model for member in members))
     log.debug("together: %s; alone: %s", together, best.simulated_error)
     if len(members) < _FEWEST_MEMBERS or not together < _CLEARLY * best.simulated_error:
         return [best]
@@ -79,10 +79,3 @@ def _member(fitter: Fitter, base: Fit) -> Fit:
     guesses = [(unit, unit.propose(signals)[-1]) for unit in units]
     model = with_units(base.model, guesses)
     return fitter.refit(base, model, steps=_STEPS, gain=_GAIN, damping=_FIRST_DAMPING)
-
-
-def _validation_error(fitter: Fitter, members: list[Fit]) -> float:
-    """Return the error of the median of some fits, in free run."""
-    runs = [fitter.validation_misfit(member.model) for member in members]
-    median = np.median([misfit for _, misfit in runs], axis=0)
-    return mean_error(np.nan_to_num(median), ~np.isnan(median), runs[0][0].importance)

@@ -1,17 +1,16 @@
 """Fitting candidates to one rig's data, and gathering the evidence on each."""
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lfno.dynamics.estimation import free_run
-from lfno.dynamics.marching import seconds_a_step
+from lfno.dynamics.estimation import free_run, seconds_a_free_run
 from lfno.identify.effort import Effort
-from lfno.identify.evidence import Evidence, correlation_length
+from lfno.identify.evidence import Evidence
 from lfno.identify.marquardt import FIRST_DAMPING, Solution, Status
+from lfno.identify.rigs import weighing
 from lfno.identify.rigs.chaos import calm_windows
 from lfno.identify.rigs.model import Model, Sampling
 from lfno.identify.rigs.noise import Noise, autocovariances, surprise
@@ -22,15 +21,12 @@ from lfno.identify.rigs.windows import Stretch, Windows, after_dead_time
 TRIAL_STEPS, TRIAL_GAIN = 60, 0.01
 """A candidate descends until it is clear where it stands. The winner is polished later."""
 
-# Among many records none counts for more than this, so that one cannot hide the rest.
-_MANY, _WORST = 10, 2.0
 _LARGEST_JACOBIAN = 2**26  # Entries for one window: half a gigabyte.
 _TAMINGS, _ASTRAY = 3, 3.0  # Rounds of fitting up to a misfit of so many deviations.
-_GUESSES_A_UNIT = 4
 _UNRESOLVED = 0.3  # The stride is halved if that moves the outputs by this share of the error.
 _BRIEFLY = 6  # All samples get this share of the steps that the calm ones had.
-_LAYOUTS_KEPT = 8
-_STILL = 1e-3  # The least factor by which states are rescaled at once.
+_LAYOUTS_KEPT = 8  # Of the data under different samplings and strides.
+_LARGEST_MISFIT = BLOWN_UP**2  # Keeps a validation error finite.
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,39 +170,28 @@ class Fitter:
         return replace(problem, model=held.model, starts=held.starts)
 
     def weigh(self, problem: Problem, freedom: float) -> Fit:
-        """Gather the evidence on a model as it stands."""
-        problem, simulation = _balanced(problem.with_first_start(), problem.simulate())
-        model, stride = problem.model, problem.windows.stride
-        unexplained = None
-        if problem.starts is not None:
+        """Gather the evidence on a model as it stands, of which `freedom` weights were fitted."""
+        simulation = problem.simulate()
+        problem = problem.with_first_start().balanced(simulation)
+        model, stride, unexplained = problem.model, problem.windows.stride, None
+        if self.own_starts:
             fine = simulation if stride == 1 else self.problem(model, problem.starts, 1).simulate()
             errors = autocovariances(fine.misfit)
             model = replace(model, errors=errors.tolist())
             if not self.noise.order:  # Else the loss is whitened already.
                 unexplained = surprise(errors, self._measured)
-        by_output = np.moveaxis(simulation.residuals, 2, 0) * problem.windows.importance[:, None]
-        counts = problem.counted.sum((0, 1))
-        observations = sum(
-            n / correlation_length(x) for n, x in zip(counts, by_output, strict=True)
-        )
-        # Outputs that share their residual, as those of one undermodelled mode do, say it once.
-        observations *= _distinct_share(by_output.reshape(len(by_output), -1))
-        whitened, simulated, validated = self.validate(model, stride)
-        held_out, chosen = validated / (stride * max(counts.sum(), 1)), _chosen_weights(problem)
-        size = problem.width + sum(tap.delay > 0 for tap in model.sampling.taps)
-        training = simulation.loss
-        if len(problem.windows) >= _MANY and not self.own_starts and not self.noise.order:
-            # A sample or two near a separatrix would decide a mean. Validation has its say on those.
-            training = float(np.median(problem.windows.importance * simulation.errors.mean(1)))
+        windows, misfit = self.validation_misfit(model)
+        news = weighing.whitened(misfit[:, :: stride if self.noise.order else 1], self.noise)
         evidence = Evidence(
-            training,
-            whitened,
-            freedom + chosen,
-            max(observations, 1.0),
-            held_out,
-            size,
-            unexplained,
+            training=weighing.training_error(simulation),
+            validation=weighing.mean_error(news, windows.importance),
+            freedom=freedom + weighing.further_freedom(problem),
+            observations=weighing.observations(simulation),
+            held_out=(~np.isnan(misfit)).sum() / (stride * max(problem.counted.sum(), 1)),
+            size=problem.width + weighing.delay_count(problem),
+            surprise=unexplained,
         )
+        simulated = weighing.mean_error(misfit, windows.importance)
         return Fit(model, problem.starts, stride, evidence, simulated)
 
     def validation_misfit(self, model: Model) -> tuple[Windows, np.ndarray]:
@@ -214,38 +199,24 @@ class Fitter:
         whole = [Stretch(record, 0, len(record)) for record in self.validation]
         windows = self._laid_out("validation", whole, model.sampling, 1)
         stepper, misfit = model.stepper(windows.step), np.full(windows.targets.shape, np.nan)
+        dead_steps = model.sampling.dead_steps
         for index, record in enumerate(self.validation):
             drive, start = (
                 windows.drive[index, : windows.steps[index]],
                 model.start @ record.initial,
             )
-            dead = model.sampling.dead_steps
             outputs = free_run(
-                stepper, start, drive, record.known, windows.substeps, dead, model.errors
+                stepper, start, drive, record.known, windows.substeps, dead_steps, model.errors
             )
             misfit[index, : len(record)] = np.nan_to_num(outputs, nan=np.inf) - record.outputs
-            estimating = len(record.known) * (model.size + 6) * 10
-            self.effort.charge(seconds_a_step(stepper) * (2 * len(drive) + estimating))
-            self.effort.charge(4e-3 if len(record.known) else 1e-4)
-        return windows, misfit.clip(-(BLOWN_UP**2), BLOWN_UP**2)
+            self.effort.charge(seconds_a_free_run(stepper, len(drive), len(record.known)))
+        return windows, misfit.clip(-_LARGEST_MISFIT, _LARGEST_MISFIT)
 
-    def validate(self, model: Model, stride: int) -> tuple[float, float, int]:
-        """Return the whitened and the plain validation error, and how many values they cover."""
-        windows, misfit = self.validation_misfit(model)
-        seen = ~np.isnan(misfit)
-        simulated = mean_error(np.nan_to_num(misfit), seen, windows.importance)
-        if not self.noise.order:
-            scaled = np.nan_to_num(misfit) / self.noise.scales
-            return mean_error(scaled, seen, windows.importance), simulated, int(seen.sum())
-        residuals = np.nan_to_num(misfit[:, ::stride]) / self.noise.scales
-        measured = np.ascontiguousarray(seen[:, ::stride])
-        for values, kept in zip(residuals, measured, strict=True):
-            self.noise.whiten(values[..., None], kept)
-        counted = measured & (
-            measured.cumsum(1) > min(self.noise.order, measured.sum(1).max() // 2)
-        )
-        whitened = mean_error(residuals * counted, counted, windows.importance)
-        return whitened, simulated, int(seen.sum())
+    def validation_error(self, *models: Model) -> float:
+        """Return the free-running error of a model, or of the median of several."""
+        runs = [self.validation_misfit(model) for model in models]
+        median = np.median([misfit for _, misfit in runs], axis=0)
+        return weighing.mean_error(median, runs[0][0].importance)
 
     def _laid_out(
         self, split: str, stretches: list[Stretch], sampling: Sampling, stride: int
@@ -256,50 +227,3 @@ class Fitter:
         if len(self._layouts) > _LAYOUTS_KEPT:
             del self._layouts[next(iter(self._layouts))]
         return windows
-
-
-def mean_error(residuals: np.ndarray, counted: np.ndarray, importance: np.ndarray) -> float:
-    counts = counted.sum(1)
-    errors = importance[:, None] * np.sqrt((residuals**2).sum(1) / np.maximum(counts, 1))
-    if len(errors) >= _MANY:
-        errors = np.minimum(errors, _WORST)
-    return float(np.mean((errors * counts).sum(0) / np.maximum(counts.sum(0), 1)))
-
-
-def _chosen_weights(problem: Problem) -> float:
-    """Return the freedom that a model has had beyond its shared weights.
-
-    A part that was the best of many guesses gains from noise as 2 log(guesses) weights would.
-    """
-    model, windows = problem.model, problem.windows
-    duration = windows.lengths.max() * windows.stride
-    choices = [block.choices(duration) for block in model.blocks]
-    choices += [_GUESSES_A_UNIT] * len(model.units)
-    delays = sum(tap.delay > 0 for tap in model.sampling.taps)
-    starts = 0 if problem.starts is None else problem.starts.size
-    return 2 * float(np.log(choices).sum()) + delays + starts
-
-
-def _distinct_share(residuals: np.ndarray) -> float:
-    """Return the share of some (output, value) residuals that are independent of each other."""
-    gram = residuals @ residuals.T
-    norms = np.sqrt(np.diag(gram)) + np.finfo(float).tiny ** 0.25
-    return len(gram) / max(float(((gram / np.outer(norms, norms)) ** 2).sum()), len(gram))
-
-
-def _balanced(problem: Problem, simulation: Simulation) -> tuple[Problem, Simulation]:
-    """Rescale each block's states to unit size. No output changes, and the prior then fits."""
-    model = problem.model
-    if not math.isfinite(simulation.loss):
-        return problem, simulation
-    sizes = np.sqrt(np.mean(simulation.visited()[:, : model.size] ** 2, axis=0))
-    blocks, scales = [], []
-    for index, block in enumerate(model.blocks):
-        states = model.states_of(index)
-        block, own = block.rescaled(sizes[states].clip(_STILL, 1 / _STILL))
-        blocks.append(block)
-        scales.append(own)
-    factors = np.concatenate(scales)
-    model = model.in_coordinates(np.diag(1 / factors), blocks, model.rates).paced()
-    starts = None if problem.starts is None else problem.starts / factors
-    return replace(problem, model=model, starts=starts), simulation

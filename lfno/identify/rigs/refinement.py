@@ -79,13 +79,13 @@ class RigRefinement(Refinement):
             progress.idle = _PATIENCE
             return progress.loss, False
         if progress.least_validation == np.inf:
-            progress.least_validation = fitter.validate(whole.model, self.stride)[1]
+            progress.least_validation = fitter.validation_error(whole.model)
         part, solution = fitter.descend(part, steps=1, gain=_GAIN, damping=progress.damping)
         after = replace(part, windows=whole.windows)
         if progress.whitened:
             after = replace(after, model=centred(after.simulate()))
         after = after.with_first_start()
-        validation = fitter.validate(after.model, self.stride)[1]
+        validation = fitter.validation_error(after.model)
         if not validation < _OVERFITTED * progress.least_validation:
             progress.idle = _PATIENCE
             return progress.loss, False

@@ -21,6 +21,7 @@ BLOWN_UP = 10.0
 """A misfit, in deviations of the output, past which a simulation says nothing."""
 _KEPT = 2**25  # A Jacobian with up to so many entries is kept, for the solver to bend its steps.
 _CLOSEST = 1e-2  # No window is weighted as if its error were below this share of the loss.
+_MOST_RESCALING = 1e3  # A state that barely moves is not blown up to unit size at once.
 _RUNAWAY = 1e8  # A misfit that counts as a blow-up, well before its square overflows.
 
 Starts = Float[np.ndarray, "window state"] | None
@@ -120,6 +121,22 @@ class Problem:
     def simulate(self) -> "Simulation":
         """March every window with the present values."""
         return Simulation(self, self.model, self.starts)
+
+    def balanced(self, simulation: "Simulation") -> "Problem":
+        """Rescale each block's states to unit size. No output changes, and the prior then fits."""
+        model, blocks, scales = self.model, [], []
+        if simulation.blew_up:
+            return self
+        sizes = np.sqrt(np.mean(simulation.visited()[:, : model.size] ** 2, axis=0))
+        sizes = sizes.clip(1 / _MOST_RESCALING, _MOST_RESCALING)
+        for index, block in enumerate(model.blocks):
+            rescaled, own = block.rescaled(sizes[model.states_of(index)])
+            blocks.append(rescaled)
+            scales.append(own)
+        factors = np.concatenate(scales)
+        model = model.in_coordinates(np.diag(1 / factors), blocks, model.rates).paced()
+        starts = None if self.starts is None else self.starts / factors
+        return replace(self, model=model, starts=starts)
 
     def before_blow_up(self) -> "Problem":
         """Count each window only for as long as its simulation is of any use."""

@@ -70,6 +70,11 @@ class Windows:
         """How many steps each window has."""
         return (self.lengths - 1) * self.substeps + 1
 
+    @property
+    def duration(self) -> int:
+        """The longest window's length, in samples."""
+        return int(self.lengths.max()) * self.stride
+
     def until(self, lengths: Int[np.ndarray, " window"]) -> "Windows":
         """Count only each window's first times."""
         lengths = np.minimum(lengths, self.lengths)

@@ -77,7 +77,7 @@ def fix_an_integrator(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     """Put the slowest pole at zero, if the windows are too short to tell it from that."""
     if "integrators" in fitter.given or not fit.model.is_modal:
         return
-    duration = fitter.windows(fit.model.sampling, fit.stride).lengths.max() * fit.stride
+    duration = fitter.windows(fit.model.sampling, fit.stride).duration
     if _slowest(fit.model)[1] * duration < _SLOW:
         model, to_new = with_an_integrator(fit.model)
         yield fitter.fit(model, None if fit.starts is None else fit.starts @ to_new.T, fit.stride)
