@@ -19,7 +19,7 @@ _SETTLED = 1e-7  # A move that ends the descent, in the same unit.
 _STEP_SHARES = np.array([1.0, 0.5, 0.2, 0.05, 0.0])  # Of Gauss-Newton's step, tried together.
 _RUNAWAY = 1e6
 _EXACT = 1e-24  # Stands for a noise variance of zero.
-_MOST_WHITENED = 512  # Times. Whitening takes the cube of their number.
+_MOST_WHITENED = 512  # Measured times. Whitening takes the cube of their number.
 _ROUNDING = 1e-6  # No error is smoother than white noise of this share of its variance allows.
 
 Errors = Sequence[Sequence[float]] | None
@@ -42,7 +42,8 @@ def estimate_start(
     """
     drive = drive[:_PRIOR_STEPS]
     measured = measured[: (len(drive) - 1) // substeps + 1]
-    measured = measured if errors is None else measured[:_MOST_WHITENED]
+    if errors is not None:
+        measured = measured[(~np.isnan(measured)).any(1).cumsum() <= _MOST_WHITENED]
     seen = ~np.isnan(measured)
     if not seen.any():
         return usual
@@ -93,7 +94,8 @@ def _whitener(covariances: Sequence[float], seen: np.ndarray) -> np.ndarray:
     lags = np.concatenate([known, np.zeros(len(seen))])
     for lag in range(len(known), len(seen)):
         lags[lag] = recursion @ lags[lag - len(recursion) : lag]
-    matrix = scipy.linalg.toeplitz(lags[: len(seen)])[np.ix_(seen, seen)]
+    times = np.flatnonzero(seen)
+    matrix = lags[np.abs(np.subtract.outer(times, times))]
     variances, axes = np.linalg.eigh(matrix)
     return (axes / np.sqrt(variances.clip(min=_ROUNDING * known[0]))).T
 

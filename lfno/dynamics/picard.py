@@ -108,14 +108,17 @@ class Picard(nn.Module):
             4 if states is None else states,
             units_of((4, 4, 4) if units is None else units),
         )
-        self.interpolation, self.max_step = interpolation or "cubic", max_step or math.inf
+        self.interpolation, self.max_step = (
+            interpolation or "cubic",
+            math.inf if max_step is None else max_step,
+        )
         self.general, self.integrators = general is not False, integrators or 0
         self.errors = errors
         check_at_least(1, states=size, members=1 if members is None else members)
         check_at_least(0, integrators=self.integrators)
         if not self.integrators <= (states or MAX_STATES) <= MAX_STATES:
             raise InputError(f"`states` must be from the number of `integrators` to {MAX_STATES}.")
-        if self.interpolation not in get_args(Interpolation) or self.max_step < 0:
+        if self.interpolation not in get_args(Interpolation) or self.max_step <= 0:
             raise InputError(
                 "`interpolation` must be cubic, linear, hold or sinc, and `max_step` positive."
             )
@@ -259,13 +262,18 @@ class Picard(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Run a member from a record's start. Return its last state, and its sampled outputs."""
         initial, measured, start = beginning
+        if start not in (None, *get_args(Start)):
+            raise InputError(f"`start` must be rest or learned, got {start!r}.")
         substeps, pieces = self.substeps(step), []
         usual = member.with_constant(initial, len(drive)) @ member.start.cpu().double().T
         # An estimate sets out from a state that was visited. A slow mode may rest far from any.
-        unmeasured = measured is None or bool(measured.isnan().all())
-        if unmeasured and (start or self.starts_from) == "rest":
+        unmeasured = torch.ones(len(drive), dtype=torch.bool)
+        if measured is not None:
+            unmeasured = measured.cpu().isnan().flatten(1).all(1)
+        if (start or self.starts_from) == "rest" and unmeasured.any():
             on_cpu, inputs = member.state_space(on_cpu=True), drive[:, 0, 0].cpu().double()
-            usual = rest_state(on_cpu, usual, inputs, step / substeps, self.duration)
+            at_rest = rest_state(on_cpu, usual, inputs, step / substeps, self.duration)
+            usual = torch.where(unmeasured[:, None], at_rest, usual)
         known = 0 if measured is None else measured.shape[2]
         for begin, end in legs(known, delays.dead_steps(self.taps, step)):
             state, own = usual, drive[:, begin * substeps :]

@@ -15,7 +15,7 @@ LEAST_GAIN = 0.01
 # Validation counts for at least this much, however short it is: it alone is a true free run.
 _LEAST_VALIDATION_SHARE = 0.25
 _CLEARLY_WORSE = 1.5  # No gain in training makes up for so much more error in validation.
-_MOST_OPTIMISM = 100.0  # Keeps an exponential finite.
+_LARGEST_EXPONENT = 100.0  # Keeps an exponential finite.
 _DOUBT = 3.0  # How many times more Akaike's penalty is paid by a gain that is not confirmed.
 _LAGS_A_STEP = 1 / 16  # Correlations are summed over this share of a series.
 
@@ -58,7 +58,7 @@ class Evidence:
         Pooling the errors, and not their logarithms, leaves a model that has only memorised its
         training data with nothing to gain from doing so further.
         """
-        predicted = self.training * math.exp(min(self.freedom / observations, _MOST_OPTIMISM))
+        predicted = self.training * math.exp(min(self.freedom / observations, _LARGEST_EXPONENT))
         share = self.validation_share
         return math.log((1 - share) * predicted + share * self.validation + np.finfo(float).tiny)
 

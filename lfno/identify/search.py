@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 # A move that failed waits until the error has fallen by this factor, or all others have failed too.
 _SECOND_CHANCE = 2.0
 _AGAIN = 1.3  # A move that gains this factor goes again at once. Any other waits its turn.
-_CHANGED = 1.02  # Short of this factor, it would fail again.
+_CHANGED = 1.02  # Until the error has fallen by this factor, such a move is not tried again.
 _EXACT = 1e-300
 
 

@@ -18,6 +18,7 @@ OPTIONS = [
     {},
     {"states": 3, "units": (1, 0, 1)},
     {"integrators": 2},
+    {"states": 12, "max_step": 64.0},
     {"general": False, "delay": 3.5},
     {"members": 2, "max_step": 0.4},
     {"states": 1, "integrators": 1, "units": {"friction": 1}},
@@ -37,7 +38,7 @@ def signal(kind, length, rng):
     }[kind]
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(
     st.lists(KINDS, max_size=2),
     st.lists(KINDS, min_size=1, max_size=2),

@@ -196,3 +196,22 @@ def test_a_long_quiet_start_does_not_fool_the_search():
     method = RigMethod(Experiments(DataSpec.of(data, (0.1,)), (0.1,), data[:4], data[4:]))
     found = method.search(Blueprint(lfno.Picard, states=1, **LINEAR), Effort(5), 1e-5, seed=0)
     assert (found.surrogate.respond(data) - data.response).abs().max() < 1e-4
+
+
+def test_an_ensemble_that_is_asked_for_keeps_what_the_search_found(identified):
+    def plant(u):
+        return mode(np.clip(u, -0.8, 0.8))
+
+    forcing = noise(0, 5000)
+    found = identified(forcing, noisy(plant(forcing)), budget=6, members=3)
+    first, second, _ = found.surrogate.operator.members
+    assert error(found, plant) < 0.01 and not torch.equal(first.dynamics, second.dynamics)
+
+
+def test_a_free_decay_takes_any_order():
+    start = noise(0, 6, 1)
+    response = start[:, :, None] * 0.9 ** np.arange(64) * np.cos(0.5 * np.arange(64))
+    data = Trajectories(torch.tensor(response), initial=torch.tensor(start))
+    method = RigMethod(Experiments(DataSpec.of(data, (0.1,)), (0.1,), data[:4], data[4:]))
+    found = method.search(Blueprint(lfno.Picard, states=20, **LINEAR), Effort(3), 1e-5, seed=0)
+    assert (found.surrogate.respond(data) - data.response).abs().max() < 1e-2

@@ -113,6 +113,12 @@ def test_a_model_at_rest_stays_there_under_a_constant_input(first, second):
     assert operator(forcing, (0.1,), start="learned").diff().abs().max() > 1e-4
 
 
+def test_a_sample_with_nothing_measured_starts_at_rest_in_any_batch():
+    operator, forcing = picard(start="rest", extent=(20.0,)), torch.randn(2, 2, 30).double()
+    measured = torch.stack([torch.full((2, 5), torch.nan), torch.zeros(2, 5)]).double()
+    assert_close(operator(forcing, (0.1,), measured=measured)[:1], operator(forcing[:1], (0.1,)))
+
+
 def test_an_integrator_starts_where_it_was_learned_and_its_speed_settles():
     operator = picard(1, 2, states=2, units=(0, 0, 0), start="rest", extent=(20.0,))
     with torch.no_grad():
@@ -264,6 +270,7 @@ def test_the_linearisation_holds_the_delays():
         ({"units": {"fiction": 1}}, "no element 'fiction'"),
         ({"integrators": 4}, "number of `integrators`"),
         ({"states": 10**6}, "512"),
+        ({"max_step": 0.0}, "positive"),
     ],
 )
 def test_wrong_options_are_refused(options, cause):

@@ -30,6 +30,7 @@ def given_options(blueprint: Blueprint, bare: Picard, step: float) -> dict[str, 
         given["delay"] = bare.delays / step
     if "max_step" in given:
         given["max_step"] /= step
+        given["substeps"] = bare.substeps(step)
     return given
 
 

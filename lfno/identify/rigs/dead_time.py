@@ -40,17 +40,17 @@ def dead_times(series: Sequence[Series], effort: Effort) -> np.ndarray:
             delays[output, index] = _likeliest(series, output, delays[output], index, effort)
     for index, column in enumerate(delays.T):
         heard = onsets[:, index] < lags
-        column[~heard] = column[heard].min(initial=lags) % lags
+        column[~heard] = column[heard].min() if heard.any() else 0
         for delay in np.unique(column):  # A later response can be had from an earlier tap.
             if delay in column:
                 column[(column > delay) & (column <= _ALIKE * delay + _SHORTEST)] = delay
     return delays
 
 
-def shifted(series: Series, inputs: Sequence[int], delays: Sequence[int]) -> Series:
-    """Return some inputs at whole delays, from where all of them are known."""
+def shifted(series: Series, inputs: Sequence[int], delays: Sequence[int], skip: int = 0) -> Series:
+    """Return some inputs at whole delays, from where all are known, and no sooner than `skip`."""
     length = len(series.outputs)
-    first = min(max(delays, default=0), length // 2)
+    first = min(max([skip, *delays]), length // 2)
     times = np.arange(first, length)[:, None] - np.array(delays, int)
     return Series(series.inputs[times.clip(min=0), np.array(inputs, int)], series.outputs[first:])
 
@@ -95,14 +95,9 @@ def _likeliest(
     """Choose one input's delay, up to its present one, by Schwarz's rule over a few orders."""
     costs, poles = {}, dict.fromkeys(_ORDERS, np.zeros(0, complex))
     for delay in range(delays[index], max(delays[index] - _SOONER, 0) - 1, -1):
-        trial = [
-            *delays[:index],
-            delay,
-            *delays[index + 1 :],
-            delays.max(),
-        ]  # The last aligns them.
-        moved = [shifted(x, [*range(len(delays)), 0], trial) for x in series]
-        fit = VectorFit.of([Series(u[:, :-1], y[:, [output]]) for u, y in moved], effort)
+        trial = [*delays[:index], delay, *delays[index + 1 :]]
+        moved = [shifted(x, range(len(delays)), trial, skip=delays.max()) for x in series]
+        fit = VectorFit.of([Series(u, y[:, [output]]) for u, y in moved], effort)
         count, each = sum(len(x.points) for x in fit.spectra), []
         for order in _ORDERS:
             poles[order] = fit.grown(poles[order], order)

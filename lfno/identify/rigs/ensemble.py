@@ -18,6 +18,8 @@ _LOW_ORDER = 4  # Orders up to this are tried, beside the best linear model's.
 # On simulated rigs the search's own model is mostly the better, so the median must lead by this.
 _CLEARLY = 0.85
 _MOST_TANH = 10
+_SHAKE = 0.1  # The relative change in each weight from which a variant descends.
+_FEWEST_STEPS, _RECOVERED = 3, 2.0  # One that stays this many times worse is not used.
 _STEPS, _GAIN, _FIRST_DAMPING = 80, 0.005, 1e-2
 
 
@@ -39,13 +41,13 @@ def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
     `linear` holds a model of each order, the best one first.
     """
     if (wanted := fitter.given.get("members")) is not None:
-        return [best] if wanted == 1 else _ensemble(fitter, linear, wanted)
+        return [best] if wanted == 1 else _variants(fitter, best, wanted)
     is_fixed = "units" in fitter.given or best.simulated_error <= fitter.tolerance
     if is_fixed or not is_scarce(fitter, linear[0]) or not fitter.effort.left:
         return [best]
     if is_well_determined(fitter, best):
         return [best]
-    members = _ensemble(fitter, linear, None)
+    members = _small_models(fitter, linear)
     together = fitter.validation_error(*(member.model for member in members))
     log.debug("together: %s; alone: %s", together, best.simulated_error)
     if len(members) < _FEWEST_MEMBERS or not together < _CLEARLY * best.simulated_error:
@@ -59,23 +61,38 @@ def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
     return members
 
 
-def _ensemble(fitter: Fitter, linear: list[Fit], count: int | None) -> list[Fit]:
-    """Choose an order by a few members of each, and then fit so many, or as the budget allows."""
+def _variants(fitter: Fitter, best: Fit, count: int) -> list[Fit]:
+    """Return the search's model, fitted again and again from shaken weights."""
+    members = []
+    for left in range(count, 0, -1):
+        shake = 1 + _SHAKE * fitter.random.normal(size=best.model.weights.shape)
+        seconds = fitter.problem(best.model, best.starts, best.stride).seconds_to_linearise()
+        steps = min(int(fitter.effort.left / left / (2 * seconds)), _STEPS)
+        shaken = replace(best.model, weights=best.model.weights * shake)
+        member = fitter.refit(best, shaken, steps=steps) if steps > _FEWEST_STEPS else best
+        members.append(
+            member if member.simulated_error < _RECOVERED * best.simulated_error else best
+        )
+    return members
+
+
+def _small_models(fitter: Fitter, linear: list[Fit]) -> list[Fit]:
+    """Choose an order by a few members of each, and then fit as many as the budget allows."""
     bases = [linear[0], *(fit for fit in linear[1:] if fit.model.size <= _LOW_ORDER)]
     samples = [[_member(fitter, base) for _ in range(_SAMPLED)] for base in bases]
     errors = [[x.evidence.log_error(x.evidence.observations) for x in each] for each in samples]
     chosen = int(np.median(errors, axis=1).argmin())
     members = samples[chosen]
-    while len(members) < (count or _MEMBERS) and (count or fitter.effort.left):
+    while len(members) < _MEMBERS and fitter.effort.left:
         members.append(_member(fitter, bases[chosen]))
-    return members[:count]
+    return members
 
 
 def _member(fitter: Fitter, base: Fit) -> Fit:
     """Fit a linear model with random units added."""
     base = replace(base, model=base.model.in_form(general=fitter.given.get("general", True)))
     count = min(2 + 2 * base.model.size, _MOST_TANH)
-    signals, units = signals_of(fitter, base), fitter.given.get("units", [named("tanh")] * count)
+    signals, units = signals_of(fitter, base), [named("tanh")] * count
     guesses = [(unit, unit.propose(signals)[-1]) for unit in units]
     model = with_units(base.model, guesses)
     return fitter.refit(base, model, steps=_STEPS, gain=_GAIN, damping=_FIRST_DAMPING)

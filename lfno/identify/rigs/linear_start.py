@@ -22,11 +22,12 @@ log = logging.getLogger(__name__)
 ORDERS = 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 28, 34, 40, 50, 64, 80, 100, 128
 _PATIENCE = 4  # Orders in a row that may gain nothing. One mode among many is worth little.
 _STEPS = 12  # Of descent, for each start.
-_SHORT = 6
+_SHORT = 6  # Steps in a delay that a few poles could imitate.
 _BEHIND = 1.05  # A delay is given up once it has done this much worse than none, order for order.
-_MOST_SERIES = 12
+_MOST_SERIES = 12  # Each has a transient of its own to fit.
 _WIDEST_FIT = 600  # Columns in a vector fit, beyond which the subspace method works alone.
-_VALUES_A_WEIGHT = 4
+_VALUES_A_WEIGHT = 4  # No order is tried that would leave fewer.
+_SHORTEST_HORIZON, _HORIZON_A_STATE = 12, 3  # Of the subspace method.
 
 
 def linear_start(fitter: Fitter, stride: int, work: float) -> list[Fit]:
@@ -40,7 +41,7 @@ def linear_start(fitter: Fitter, stride: int, work: float) -> list[Fit]:
     elif (guessed := stride * dead_times(series, fitter.effort)).any():
         choices.append(guessed)
     rule = fitter.given.get("interpolation") or ("cubic" if stride > 1 else _rule_for(series))
-    substeps = max(1, int(np.ceil(1 / fitter.given.get("max_step", 1) - 1e-6)))
+    substeps = fitter.given.get("substeps", 1)
     ladders: list[list[Fit]] = []
     for delays in choices:
         sampling = Sampling(rule, (), substeps).with_delays(delays)
@@ -114,7 +115,10 @@ def _starts(series: Sequence[Series], orders: list[int], fitter: Fitter) -> Iter
     vector_fit, poles = VectorFit.of(series, fitter.effort), np.zeros(0, complex)
     for order in orders:
         # A long horizon sees slow and close modes, but asks more of the data.
-        horizon = min(longest, 12 * 2 ** int(np.ceil(np.log2(max(order / outputs / 4, 1)))))
+        horizon = _SHORTEST_HORIZON
+        while horizon < _HORIZON_A_STATE * order / outputs:
+            horizon *= 2
+        horizon = min(horizon, longest)
         if horizon not in subspaces:
             subspaces[horizon] = Subspace(series, horizon, fitter.effort)
         starts = []

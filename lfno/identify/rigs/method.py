@@ -42,15 +42,15 @@ class RigMethod(Method):
             conversion.surrogate_of(members, blueprint, spec, step),
             conversion.surrogate_of([fitter.simulate(result.linear)], sampling_only, spec, step),
             result.stop,
-            {"whitened": result.whitened},
+            {"whitened": result.whitened, "stride": result.members[0].stride},
         )
 
     def refinement(self, surrogate: Surrogate, notes: dict[str, Any]) -> Refinement:
         records = self._training(surrogate)
-        fitter, _ = self._plan(surrogate, records, Effort(), 0.0, 0, {})
-        return RigRefinement(
-            surrogate.operator, fitter, records, self.experiments.spacing[0], notes
-        )
+        operator, step = surrogate.operator, self.experiments.spacing[0]
+        given = {"max_step": operator.max_step / step * (1 + 1e-9)}  # Allows for rounding.
+        fitter, stride = self._plan(surrogate, records, Effort(), 0.0, 0, given)
+        return RigRefinement(operator, fitter, records, step, stride, notes)
 
     def _training(self, surrogate: Surrogate) -> list[Record]:
         data = self.experiments

@@ -32,6 +32,8 @@ class _Progress:
     """All that the next step depends on, but for the weights."""
 
     whitened: bool = False
+    stride: int | None = None
+    """The search's, if the model was found on this data."""
     damping: float = FIRST_DAMPING
     idle: int = 0
     loss: float = np.inf
@@ -50,15 +52,14 @@ class RigRefinement(Refinement):
         fitter: Fitter,
         records: Sequence[Record],
         step: float,
+        longest_stride: int,
         notes: dict[str, Any],
     ) -> None:
         self.operator, self.sample_step, self.progress = operator, step, _Progress(**notes)
         model, total = conversion.read(operator, step), sum(map(len, records))
         probe = fitter.problem(model, None, 1)
         times = int(_SECONDS_A_STEP * probe.windows.lengths.sum() / probe.seconds_to_linearise())
-        searched = (
-            max(round(min(operator.max_step / step, 2**20)), 1) if operator.max_step < np.inf else 1
-        )
+        searched = self.progress.stride or longest_stride
         # At half the search's step the integrator's own error is a sixteenth.
         self.stride = max(searched // 2, 1)
         if fitter.own_starts and total > times * self.stride:

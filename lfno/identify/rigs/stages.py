@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 _LINEAR_SHARE, _SIMULATED_LINEAR_SHARE = 0.35, 0.1
 _LADDER_SHARE = 0.85  # Of that stage, for its starts.
 _NOISE_SHARE, _LOOP_SHARE = 0.1, 0.5  # Kept for the last stage, which a closed loop relies on.
-_ENSEMBLE_SHARE = 0.3  # Kept for an ensemble, where the data is scarce.
-_LOW_ORDER = 3  # The search then also sets out from linear models up to this order.
+_ENSEMBLE_SHARE = 0.3  # Kept for an ensemble.
+_LOW_ORDER = 3  # On scarce data the search also sets out from linear models up to this order.
 
 
 @dataclass
@@ -41,8 +41,9 @@ def identify(fitter: Fitter, stride: int) -> Result:
     linear_work = effort.budget * (_LINEAR_SHARE if fitter.own_starts else _SIMULATED_LINEAR_SHARE)
     ladder = linear_start(fitter, stride, _LADDER_SHARE * linear_work)
     best = ladder[0]
-    if "integrators" in given:
-        ladder = [best := with_given_integrators(fitter, best)]
+    if given.get("integrators"):
+        best = with_given_integrators(fitter, best)
+        ladder = [best]
     log.info("search: %s: validation error %.3g", best, best.evidence.validation)
     failures: dict[Move[Fit], Fit] = {}
     search = partial(improve, effort=effort, tolerance=fitter.tolerance, failures=failures)
@@ -52,9 +53,10 @@ def identify(fitter: Fitter, stride: int) -> Result:
     best = with_given_units(fitter, linear) if given.get("units") else linear
     allowed = linear_moves if given.get("units") == [] else all_moves
     share = _LOOP_SHARE if fitter.closed_loop else _NOISE_SHARE
-    kept = _ENSEMBLE_SHARE * effort.budget if ensemble.is_scarce(fitter, ladder[0]) else 0.0
+    scarce = ensemble.is_scarce(fitter, ladder[0])
+    kept = _ENSEMBLE_SHARE * effort.budget if scarce or given.get("members", 1) > 1 else 0.0
     best, stop = search(best, allowed, reserve=kept + share * (effort.budget - kept))
-    if kept and stop is Stop.NO_GAIN and not ensemble.is_well_determined(fitter, best):
+    if scarce and stop is Stop.NO_GAIN and not ensemble.is_well_determined(fitter, best):
         # Scarce data hides a state that only a nonlinearity shows, and fits of it are quick.
         for start in (fit for fit in ladder if linear.model.size < fit.model.size <= _LOW_ORDER):
             waiting = {move: start for move in allowed if move.simplifies}

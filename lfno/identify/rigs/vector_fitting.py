@@ -86,14 +86,17 @@ class VectorFit:
         """Return the model in which each pole has the leading singular vectors of its residue."""
         inputs = self.spectra[0].inputs.shape[1]
         coefficients = self._eliminated(poles)[1]
-        by_pole = coefficients.reshape(len(coefficients) // max(inputs, 1), inputs, -1)
-        rows, drives, readouts = iter(by_pole), [], []
+        if not inputs:  # Only the poles show. The descent finds how the outputs read them.
+            readouts = np.ones((coefficients.shape[1], len(poles)), complex)
+            return Modes(poles, readouts.T[:, :0], readouts, readouts.real[:, :0])
+        by_pole = coefficients.reshape(len(coefficients) // inputs, inputs, -1)
+        rows, drives, columns = iter(by_pole), [], []
         for pole in poles:
             residue = next(rows) + 1j * next(rows) if pole.imag else next(rows)
             left, values, right = np.linalg.svd(residue.T)
             drives.append(values[0] * right[0])
-            readouts.append(left[:, 0])
-        return Modes(poles, np.array(drives), np.array(readouts).T, next(rows).T)
+            columns.append(left[:, 0])
+        return Modes(poles, np.array(drives), np.array(columns).T, next(rows).T)
 
     def _eliminated(self, poles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the Gram matrix of (basis × output, output), and the residues for no weighting.

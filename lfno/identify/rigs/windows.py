@@ -102,7 +102,10 @@ def after_dead_time(stretch: Stretch, sampling: Sampling) -> Stretch:
 
 
 def cut(records: Sequence[Record], length: int, most: int) -> list[Stretch]:
-    """Cut records into stretches of up to `length` samples, and keep an even spread of `most`."""
+    """Cut records into stretches of up to `length` samples, and keep an even spread of `most`.
+
+    The first is always kept, since its start becomes the model's own.
+    """
     stretches = []
     for record in records:
         edges = np.linspace(0, len(record), -(-len(record) // length) + 1).round().astype(int)
@@ -111,7 +114,7 @@ def cut(records: Sequence[Record], length: int, most: int) -> list[Stretch]:
                 stretches.append(Stretch(record, begin, end))
     total = sum(end - begin for _, begin, end in stretches)
     count = min(max(round(len(stretches) * most / total), 1), len(stretches))
-    return [stretches[int((index + 0.5) * len(stretches) / count)] for index in range(count)]
+    return [stretches[index * len(stretches) // count] for index in range(count)]
 
 
 def _coarsened(drive: np.ndarray, stride: int) -> np.ndarray:

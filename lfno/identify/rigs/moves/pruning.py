@@ -13,6 +13,7 @@ from lfno.identify.rigs.residuals import Problem, Starts
 from lfno.identify.rigs.screening import removals
 
 _TRIALS, _STEPS = 2, 12
+_MENDABLE = 0.1  # An error from which a few steps can bring a nonlinear model back.
 _SPARE = 0.05  # A part whose loss is foretold to raise the error by more than this is needed.
 
 
@@ -53,7 +54,10 @@ def simplify_the_form(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     if not model.general or "general" in fitter.given:
         return
     simple = model.in_form(general=False)
-    if not simple.units or fitter.problem(simple, fit.starts, fit.stride).simulate().loss < 0.1:
+    if (
+        not simple.units
+        or fitter.problem(simple, fit.starts, fit.stride).simulate().loss < _MENDABLE
+    ):
         yield fitter.refit(fit, simple, steps=_STEPS)
     # A feedthrough can stand for the last sample of a delay that is one too long.
     if model.sampling.dead_steps and not model.units and "delay" not in fitter.given:

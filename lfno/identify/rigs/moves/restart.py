@@ -24,6 +24,7 @@ _STEPS_A_ROUND, _GAIN_A_ROUND, _PATIENCE = 20, 0.07, 4
 _CLOSE_ENOUGH = 1e-3
 _MOSTLY = 0.5  # A start whose horizon has grown to this share of the data is worth a fit.
 _ASTRAY = 0.5  # A misfit, in deviations of the output.
+_BEHIND, _BEHIND_IN_NOISE = 2.0, 1.2  # A start is given up at this multiple of the best error.
 _PROMISING = 0.03  # An error with which a start is followed up, even if the best has a lower one.
 _NOISY = 0.2  # A larger error may be white only because the input is.
 _NEAR = 10.0  # A start within this factor of the tolerance is left for other moves to finish.
@@ -71,7 +72,9 @@ def _restarts(fitter: Fitter, fit: Fit, *, general: bool, limit: float = np.inf)
         for units in [given["units"]] if "units" in given else _shapes(size, general=general):
             if size <= LARGEST_FREE and fitter.effort.spent < limit:
                 fresh = _random_model(fitter, fit, size, units).in_form(general=general)
-                give_up = max((1.2 if fitter.own_starts else 2) * least, _PROMISING)
+                give_up = max(
+                    (_BEHIND_IN_NOISE if fitter.own_starts else _BEHIND) * least, _PROMISING
+                )
                 if grown := _grown(fitter, fitter.problem(fresh, None, fit.stride), give_up):
                     trial = fitter.resolved(fitter.fit(grown.model, grown.starts, fit.stride))
                     log.debug("%6.1f restart: %s: %s", fitter.effort.spent, trial, trial.evidence)

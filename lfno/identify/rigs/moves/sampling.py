@@ -47,7 +47,7 @@ def shift_a_delay(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         others = [x.delay for x in taps if x.input == tap.input]
         low = max([x + 1 for x in others if x < tap.delay], default=0.0)
         high = min([x - 1 for x in others if x > tap.delay], default=np.inf)
-        if low == 0 < tap.delay <= _SHORT * fit.stride:
+        if low == 0 and 0 < tap.delay <= _SHORT * fit.stride:
             yield _delayed(fitter, fit, tap, 0.0)
         delays = np.clip([tap.delay - fit.stride, tap.delay + fit.stride], low, high)
         fits = {float(x): _delayed(fitter, fit, tap, x) for x in delays if x != tap.delay}
