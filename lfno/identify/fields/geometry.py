@@ -137,7 +137,10 @@ def read_start(operator: FieldPicard, shots: Shots, noise: float, copied: Tensor
     observed, box = min(operator.species, len(operator.readout)), operator.box
     first = shots.target[:, :observed, 0]
     if shots.initial is None:
-        operator.profile[:observed] = torch.stack([_profile(x, noise) for x in first.unbind(1)])
+        shares = shots.weights.flatten(1).amax(1).square()
+        operator.profile[:observed] = torch.stack(
+            [_profile(x, shares, noise) for x in first.unbind(1)]
+        )
     else:
         operator.start[:observed] = (
             _regress(first, shots.initial) if copied is None else copied[:observed]
@@ -189,10 +192,12 @@ def copied_start(spec: DataSpec, shots: Shots) -> Float[Tensor, "output channel+
     return matrix if _power(copy - shots.target[:, :, 0]) <= _COPIED**2 else None
 
 
-def _profile(first: Float[Tensor, "shot ..."], noise: float) -> Tensor:
-    """Return the mean start, or one level if the rest of it is noise."""
-    mean = first.mean(0)
-    is_level = _power(mean - mean.mean()) <= _noise_power(noise, mean.numel()) / len(first)
+def _profile(first: Float[Tensor, "shot ..."], shares: Tensor, noise: float) -> Tensor:
+    """Return the mean start as the loss weighs it, or one level if the rest of that is noise."""
+    shares = shares / shares.sum()
+    mean = torch.tensordot(shares, first, 1)
+    of_noise = _noise_power(noise, mean.numel()) * float(shares.square().sum())
+    is_level = _power(mean - mean.mean()) <= of_noise
     return mean.mean().expand_as(mean) if is_level else mean
 
 
