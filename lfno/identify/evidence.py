@@ -14,7 +14,7 @@ LEAST_GAIN = 0.01
 
 # Validation counts for at least this much, however short it is: it alone is a true free run.
 _LEAST_VALIDATION_SHARE = 0.25
-_CLEARLY_WORSE = 1.5  # No gain in training makes up for so much more error in validation.
+CLEARLY_WORSE = 1.5  # No gain in training makes up for so much more error in validation.
 _LARGEST_EXPONENT = 100.0  # Keeps an exponential finite.
 _DOUBT = 3.0  # How many times more Akaike's penalty is paid by a gain that is not confirmed.
 _LAGS_A_STEP = 1 / 16  # Correlations are summed over this share of a series.
@@ -69,7 +69,7 @@ def is_better(challenger: Evidence, incumbent: Evidence) -> bool:
         return False
     if not math.isfinite(incumbent.training + incumbent.validation):
         return True
-    if challenger.validation > _CLEARLY_WORSE * incumbent.validation:
+    if challenger.validation > CLEARLY_WORSE * incumbent.validation:
         return False
     # If the further weights are useless, the smaller model's residual is the noise.
     smaller = min(challenger, incumbent, key=lambda evidence: evidence.nominal)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lfno.dynamics.element import named
+from lfno.identify.evidence import CLEARLY_WORSE
 from lfno.identify.rigs.fitter import Fit, Fitter
 from lfno.identify.rigs.moves.units import signals_of, with_units
 
@@ -17,6 +18,7 @@ _MEMBERS, _FEWEST_MEMBERS, _SAMPLED = 31, 5, 4  # In all, and of each order whil
 _LOW_ORDER = 4  # Orders up to this are tried, beside the best linear model's.
 # On simulated rigs the search's own model is mostly the better, so the median must lead by this.
 _CLEARLY = 0.85
+_STALLED = 0.5  # Unless its members have under this share of that model's training error.
 _MOST_TANH = 10
 _SHAKE = 0.1  # The relative change in each weight from which a variant descends.
 _FEWEST_STEPS, _RECOVERED = 3, 2.0  # One that stays this many times worse is not used.
@@ -50,7 +52,11 @@ def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
     members = _small_models(fitter, linear)
     together = fitter.validation_error(*(member.model for member in members))
     log.debug("together: %s; alone: %s", together, best.simulated_error)
-    if len(members) < _FEWEST_MEMBERS or not together < _CLEARLY * best.simulated_error:
+    # A search on few values can stall far from a fit that every member reaches.
+    typical = np.median([member.evidence.training for member in members])
+    stalled = typical < _STALLED * fitter.simulate(best).loss
+    limit = (CLEARLY_WORSE if stalled else _CLEARLY) * best.simulated_error
+    if len(members) < _FEWEST_MEMBERS or not together < limit:
         return [best]
     log.info(
         "search: the median of %d models with %s: validation error %.3g",
