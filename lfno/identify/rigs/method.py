@@ -17,6 +17,7 @@ from lfno.resolution import coarsest_stride
 
 # A long record can pin down a large model, whose search takes longer.
 _LEAST_BUDGET, _MOST_BUDGET, _VALUES_A_UNIT_OF_WORK = 120.0, 330.0, 1000
+_SAMPLES_BUDGET = 180.0  # Data with no noise rewards every further step, up to the tolerance.
 
 
 class RigMethod(Method):
@@ -26,6 +27,8 @@ class RigMethod(Method):
 
     def budget(self) -> float:
         data = self.experiments
+        if not data.records:
+            return _SAMPLES_BUDGET
         values = sum(record.response.numel() for record in data.records)
         return min(max(values / _VALUES_A_UNIT_OF_WORK, _LEAST_BUDGET), _MOST_BUDGET)
 

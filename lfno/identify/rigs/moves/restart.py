@@ -14,6 +14,7 @@ from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.move import move
 from lfno.identify.rigs.moves.poles import LARGEST_FREE
 from lfno.identify.rigs.residuals import BLOWN_UP, Problem
+from lfno.identify.rigs.weighing import training_error
 
 log = logging.getLogger(__name__)
 
@@ -23,34 +24,49 @@ _STEPS_A_ROUND, _GAIN_A_ROUND, _PATIENCE = 20, 0.07, 4
 # Fitting a short horizon any closer than this buys hidden dynamics that are wildly unstable.
 _CLOSE_ENOUGH = 1e-3
 _MOSTLY = 0.5  # A start whose horizon has grown to this share of the data is worth a fit.
+_DRAWN_BACK = 0.8
 _ASTRAY = 0.5  # A misfit, in deviations of the output.
 _BEHIND, _BEHIND_IN_NOISE = 2.0, 1.2  # A start is given up at this multiple of the best error.
 _PROMISING = 0.03  # An error with which a start is followed up, even if the best has a lower one.
 _NOISY = 0.2  # A larger error may be white only because the input is.
 _NEAR = 10.0  # A start within this factor of the tolerance is left for other moves to finish.
+_DRAWS, _DRAWING_SHARE = 6, 0.45  # Rounds of cold starts, and their share of the budget.
+_FOUND = 5e-3  # An error that only a start in the right valley reaches.
 _MOST_WORK = 10.0
 _DRIVE, _ARGUMENTS = 0.25, 0.4  # The deviations of the random weights.
 
 
 @move(rank=15, nonlinear=True)
 def restart_from_a_known_state(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
-    """Samples that start alike are usually simulated, and a small model may be exact."""
-    if not fitter.own_starts and not fit.model.units:
-        fits = []
-        for trial in _restarts(fitter, fit, general=False):
+    """Samples that start alike are usually simulated, and a small model may be exact.
+
+    Whether a cold start finds it is a matter of luck, so they are drawn until one is promising.
+    """
+    if fitter.own_starts or fit.model.units:
+        return
+    effort, fits = fitter.effort, list[Fit]()
+    limit = effort.spent + _DRAWING_SHARE * effort.budget
+    for draw in range(1 if _leaves_noise(fitter, fit) else _DRAWS):
+        best = min([fit, *fits], key=lambda trial: trial.evidence.validation)
+        if draw and (best.evidence.validation < _FOUND or _leaves_noise(fitter, best)):
+            break
+        for trial in _restarts(fitter, best, general=False, limit=limit, larger=draw > 0):
             fits.append(trial)
-            if trial.evidence.validation <= _NEAR * fitter.tolerance:
+            if trial.evidence.validation <= (_FOUND if draw else _NEAR * fitter.tolerance):
                 break
-        yield from sorted(fits, key=lambda trial: trial.evidence.validation)[:1]
+    yield from sorted(fits, key=lambda trial: trial.evidence.validation)[:1]
+
+
+def _leaves_noise(fitter: Fitter, fit: Fit) -> bool:
+    """Whether a fit's residual looks like a sensor's noise."""
+    values = fitter.problem(fit.model, fit.starts, fit.stride).counted.sum()
+    return fit.evidence.observations > values / 2 and fit.simulated_error < _NOISY
 
 
 @move(rank=90, nonlinear=True)
 def restart(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
-    """When all else has failed, unless what is left looks like a sensor's noise."""
-    values = fitter.problem(fit.model, fit.starts, fit.stride).counted.sum()
-    if fitter.noise.order or (
-        fit.evidence.observations > values / 2 and fit.simulated_error < _NOISY
-    ):
+    """When all else has failed, unless what is left is noise."""
+    if fitter.noise.order or _leaves_noise(fitter, fit):
         return
     # On measured records it seldom wins, so it gets no more work than all that came before it.
     limit = (
@@ -60,7 +76,10 @@ def restart(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         yield from _restarts(fitter, fit, general=general, limit=limit)
 
 
-def _restarts(fitter: Fitter, fit: Fit, *, general: bool, limit: float = np.inf) -> Iterator[Fit]:
+def _restarts(
+    fitter: Fitter, fit: Fit, *, general: bool, limit: float, larger: bool = False
+) -> Iterator[Fit]:
+    """Yield a fitted cold start of each shape, but for those given up. `larger` skips the least."""
     given, model = fitter.given, fit.model
     if fitter.own_starts and model.size > LARGEST_FREE:
         return
@@ -68,7 +87,7 @@ def _restarts(fitter: Fitter, fit: Fit, *, general: bool, limit: float = np.inf)
         return
     least = fit.evidence.training
     fewest = max(2, len(model.readout), model.start.shape[1] - 1)
-    for size in [given["states"]] if "states" in given else range(fewest, fewest + 3):
+    for size in [given["states"]] if "states" in given else range(fewest + int(larger), fewest + 3):
         for units in [given["units"]] if "units" in given else _shapes(size, general=general):
             if size <= LARGEST_FREE and fitter.effort.spent < limit:
                 fresh = _random_model(fitter, fit, size, units).in_form(general=general)
@@ -118,7 +137,7 @@ def _grown(fitter: Fitter, problem: Problem, give_up: float) -> Problem | None:
         limits = {"steps": _STEPS_A_ROUND, "gain": _GAIN_A_ROUND, "enough": slack * _CLOSE_ENOUGH}
         part = replace(problem, windows=whole.until(lengths))
         part, solution = fitter.descend(part, damping=damping, **limits)
-        if solution.loss > (1 if fitter.own_starts else slack) * give_up:
+        if training_error(part.simulate()) > (1 if fitter.own_starts else slack) * give_up:
             return None
         problem, damping = replace(part, windows=whole), min(solution.damping, 1.0)
         if (lengths >= whole.lengths).all():
@@ -126,5 +145,8 @@ def _grown(fitter: Fitter, problem: Problem, give_up: float) -> Problem | None:
         ahead = replace(part, windows=whole.until((_GROWTH * lengths).astype(int) + 1)).simulate()
         cautious = (_CAUTIOUS_GROWTH * lengths).astype(int) + 1
         cautious = np.minimum(cautious, ahead.times_within(BLOWN_UP))
-        lengths = np.maximum(ahead.times_within(_ASTRAY), cautious).clip(min=2)
+        grown = np.maximum(ahead.times_within(_ASTRAY), cautious)
+        # A window that blows up just past its horizon is drawn back, to approach it afresh.
+        stuck = (grown <= lengths) & (lengths < whole.lengths)
+        lengths = np.where(stuck, (_DRAWN_BACK * grown).astype(int), grown).clip(min=2)
     return problem if lengths.sum() > _MOSTLY * whole.lengths.sum() else None
