@@ -35,6 +35,8 @@ class Move(NamedTuple, Generic[C]):
     """Yields fitted alternatives to a model, the likeliest first, or none if it does not apply."""
     simplifies: bool = False
     """Whether it is still worth trying once the tolerance is met."""
+    last_resort: bool = False
+    """Whether it waits until every other move has failed."""
 
 
 class Stop(StrEnum):
@@ -71,7 +73,8 @@ def improve(
     while effort.left > reserve:
         reached = best.evidence.validation <= tolerance
         allowed = [move for move in moves if move.simplifies or not reached]
-        move = _next_move(allowed, failed_on, best)
+        usual = [move for move in allowed if not move.last_resort]
+        move = _next_move(usual, failed_on, best) or _next_move(allowed, failed_on, best)
         if move is None:
             return best, Stop.TOLERANCE if reached else Stop.NO_GAIN
         failed_on[move] = best

@@ -17,13 +17,14 @@ class _Entry(NamedTuple):
     propose: Proposer
     simplifies: bool
     nonlinear: bool
+    last_resort: bool
 
 
 _defined: dict[str, _Entry] = {}
 
 
 def move(
-    *, rank: int, simplifies: bool = False, nonlinear: bool = False
+    *, rank: int, simplifies: bool = False, nonlinear: bool = False, last_resort: bool = False
 ) -> Callable[[Proposer], Proposer]:
     """Register a function that yields fitted alternatives to a fit.
 
@@ -31,11 +32,12 @@ def move(
         rank: Lower ranks are tried first. The shipped ones run from 10 to 90.
         simplifies: Whether it is still worth trying once the tolerance is met.
         nonlinear: Whether it can add a nonlinearity, and so has no place in the linear stage.
+        last_resort: Whether it waits until every other move has failed.
     """
 
     def register(propose: Proposer) -> Proposer:
         name = f"{propose.__module__}.{propose.__qualname__}"
-        _defined[name] = _Entry(rank, name, propose, simplifies, nonlinear)
+        _defined[name] = _Entry(rank, name, propose, simplifies, nonlinear, last_resort)
         return propose
 
     return register
@@ -44,5 +46,8 @@ def move(
 def moves(fitter: Fitter) -> tuple[list[Move[Fit]], list[Move[Fit]]]:
     """Return the linear stage's moves and all moves, each in the order to try them."""
     import_all("lfno.identify.rigs.moves")
-    bound = {x: Move(partial(x.propose, fitter), x.simplifies) for x in sorted(_defined.values())}
+    bound = {
+        x: Move(partial(x.propose, fitter), x.simplifies, x.last_resort)
+        for x in sorted(_defined.values())
+    }
     return [move for entry, move in bound.items() if not entry.nonlinear], list(bound.values())

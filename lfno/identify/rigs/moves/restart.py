@@ -63,7 +63,7 @@ def _leaves_noise(fitter: Fitter, fit: Fit) -> bool:
     return fit.evidence.observations > values / 2 and fit.simulated_error < _NOISY
 
 
-@move(rank=90, nonlinear=True)
+@move(rank=90, nonlinear=True, last_resort=True)
 def restart(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     """When all else has failed, unless what is left is noise."""
     if fitter.noise.order or _leaves_noise(fitter, fit):
