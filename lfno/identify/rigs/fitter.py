@@ -125,14 +125,22 @@ class Fitter:
             count = problem.poles + problem.free.sum() - model.size
             return self.weigh(self.settled(problem), float(count))
         if model.units and not self.own_starts:
-            calm = replace(problem, windows=calm_windows(problem, self.random))
-            calm, solution = self.descend(calm, steps=steps, gain=gain, damping=damping)
-            problem, steps = self.problem(calm.model, None, stride), steps // _BRIEFLY + 1
-            damping = solution.damping
+            return self._fit_samples(problem, steps, gain, damping)
         problem, solution = self.descend(problem, steps=steps, gain=gain, damping=damping)
         if solution.status is Status.BLEW_UP:
             problem, solution = self.descend(self._tamed(problem), steps=steps, gain=gain)
         return replace(self.weigh(problem, solution.freedom), damping=solution.damping)
+
+    def _fit_samples(self, problem: Problem, steps: int, gain: float, damping: float) -> Fit:
+        """Descend on the samples that are not chaotic, and then on all if validation favours it."""
+        stride = problem.windows.stride
+        calm = replace(problem, windows=calm_windows(problem, self.random))
+        calm, solution = self.descend(calm, steps=steps, gain=gain, damping=damping)
+        whole, few = self.problem(calm.model, None, stride), steps // _BRIEFLY + 1
+        whole = self.descend(whole, steps=few, gain=gain, damping=solution.damping)[0]
+        model = min(whole.model, calm.model, key=self.validation_error)
+        fit = self.weigh(self.problem(model, None, stride), solution.freedom)
+        return replace(fit, damping=solution.damping)
 
     def refit(self, fit: Fit, model: Model, **limits: Any) -> Fit:
         """Descend from a changed model, with a fit's starts and stride."""

@@ -30,8 +30,10 @@ _BEHIND, _BEHIND_IN_NOISE = 2.0, 1.2  # A start is given up at this multiple of 
 _PROMISING = 0.03  # An error with which a start is followed up, even if the best has a lower one.
 _NOISY = 0.2  # A larger error may be white only because the input is.
 _NEAR = 10.0  # A start within this factor of the tolerance is left for other moves to finish.
-_DRAWS, _DRAWING_SHARE = 6, 0.45  # Rounds of cold starts, and their share of the budget.
-_FOUND = 5e-3  # An error that only a start in the right valley reaches.
+_DRAWS, _DRAWING_SHARE = 6, 0.6  # Rounds of cold starts, and their share of the budget.
+# The valley is long and flat, so a start with a lower error than this is followed patiently.
+_WORTH_FOLLOWING, _FOLLOWING_STEPS, _FOLLOWING_GAIN = 0.02, 80, 1e-3
+_FOUND = 1e-3  # An error that only a start in the right valley reaches.
 _MOST_WORK = 10.0
 _DRIVE, _ARGUMENTS = 0.25, 0.4  # The deviations of the random weights.
 
@@ -51,6 +53,13 @@ def restart_from_a_known_state(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         if draw and (best.evidence.validation < _FOUND or _leaves_noise(fitter, best)):
             break
         for trial in _restarts(fitter, best, general=False, limit=limit, larger=draw > 0):
+            if _NEAR * fitter.tolerance < trial.evidence.validation < _WORTH_FOLLOWING:
+                limits = {
+                    "steps": _FOLLOWING_STEPS,
+                    "gain": _FOLLOWING_GAIN,
+                    "damping": trial.damping,
+                }
+                trial = fitter.resolved(fitter.refit(trial, trial.model, **limits))
             fits.append(trial)
             if trial.evidence.validation <= (_FOUND if draw else _NEAR * fitter.tolerance):
                 break
