@@ -1,9 +1,11 @@
 """The one search: take moves for as long as the evidence favours them."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from numpy.linalg import LinAlgError
 
 from lfno.identify.effort import Effort
 from lfno.identify.evidence import Evidence, is_better
@@ -78,7 +80,7 @@ def improve(
         if move is None:
             return best, Stop.TOLERANCE if reached else Stop.NO_GAIN
         failed_on[move] = best
-        for challenger in move.propose(best):
+        for challenger in _proposals(move, best):
             log.debug("%6.1f %s: %s", effort.spent, challenger, challenger.evidence)
             if is_better(challenger.evidence, best.evidence) or (
                 reached and challenger.evidence.validation <= tolerance
@@ -96,6 +98,14 @@ def improve(
     if best.evidence.validation <= tolerance:
         return best, Stop.TOLERANCE
     return best, Stop.TIME if effort.out_of_time else Stop.BUDGET
+
+
+def _proposals(move: Move[C], best: C) -> Iterator[C]:
+    """A move whose equations overflow, as a chaotic model's can, has simply failed."""
+    try:
+        yield from move.propose(best)
+    except LinAlgError as error:
+        log.debug("a move failed on %s: %s", best, error)
 
 
 def _next_move(allowed: list[Move[C]], failed_on: dict[Move[C], C], best: C) -> Move[C] | None:

@@ -12,7 +12,6 @@ from lfno.identify.rigs.moves.units import signals_of, with_units
 
 log = logging.getLogger(__name__)
 
-_SCARCE = 4096  # Measured values, below which an ensemble may be tried.
 _WELL_DETERMINED = 20  # Independent observations for each weight, above which it is not needed.
 _MEMBERS, _FEWEST_MEMBERS, _SAMPLED = 31, 5, 4  # In all, and of each order while one is chosen.
 _LOW_ORDER = 4  # Orders up to this are tried, beside the best linear model's.
@@ -25,10 +24,9 @@ _FEWEST_STEPS, _RECOVERED = 3, 2.0  # One that stays this many times worse is no
 _STEPS, _GAIN, _FIRST_DAMPING = 80, 0.005, 1e-2
 
 
-def is_scarce(fitter: Fitter, linear: Fit) -> bool:
-    """Whether the data is continuous records with few values, of a system of low order."""
-    values = sum((end - begin) * record.outputs.shape[1] for record, begin, end in fitter.stretches)
-    return fitter.own_starts and values < _SCARCE and linear.model.size <= 2 * _LOW_ORDER
+def suits(fitter: Fitter, linear: Fit) -> bool:
+    """Whether an ensemble of small models suits the data: few values, and a low order."""
+    return fitter.is_scarce and linear.model.size <= 2 * _LOW_ORDER
 
 
 def is_well_determined(fitter: Fitter, fit: Fit) -> bool:
@@ -45,7 +43,7 @@ def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
     if (wanted := fitter.given.get("members")) is not None:
         return [best] if wanted == 1 else _variants(fitter, best, wanted)
     is_fixed = "units" in fitter.given or best.simulated_error <= fitter.tolerance
-    if is_fixed or not is_scarce(fitter, linear[0]) or not fitter.effort.left:
+    if is_fixed or not suits(fitter, linear[0]) or not fitter.effort.left:
         return [best]
     if is_well_determined(fitter, best):
         return [best]

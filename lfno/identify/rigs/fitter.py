@@ -25,6 +25,7 @@ _LARGEST_JACOBIAN = 2**26  # Entries for one window: half a gigabyte.
 _TAMINGS, _ASTRAY = 3, 3.0  # Rounds of fitting up to a misfit of so many deviations.
 _UNRESOLVED = 0.3  # The stride is halved if that moves the outputs by this share of the error.
 _BRIEFLY = 6  # All samples get this share of the steps that the calm ones had.
+_SCARCE = 4096  # Values, below which one model is often poorly determined.
 _LAYOUTS_KEPT = 8  # Of the data under different samplings and strides.
 _LARGEST_MISFIT = BLOWN_UP**2  # Keeps a validation error finite.
 
@@ -70,6 +71,12 @@ class Fitter:
         """How many training values each output has."""
         outputs = np.vstack([x.outputs[begin:end] for x, begin, end in self.stretches])
         return (~np.isnan(outputs)).sum(0)
+
+    @property
+    def is_scarce(self) -> bool:
+        """Whether the data is continuous records with few values."""
+        values = sum((end - begin) * x.outputs.shape[1] for x, begin, end in self.stretches)
+        return self.own_starts and values < _SCARCE
 
     def on(self, stretches: list[Stretch]) -> "Fitter":
         """Return a fitter of other training data."""

@@ -20,7 +20,7 @@ _LINEAR_SHARE, _SIMULATED_LINEAR_SHARE = 0.35, 0.1
 _LADDER_SHARE = 0.85  # Of that stage, for its starts.
 _NOISE_SHARE, _LOOP_SHARE = 0.1, 0.5  # Kept for the last stage, which a closed loop relies on.
 _ENSEMBLE_SHARE = 0.3  # Kept for an ensemble.
-_LOW_ORDER = 3  # On scarce data the search also sets out from linear models up to this order.
+_LOW_ORDERS = 2, 3  # A search that ends poorly determined also sets out from these.
 
 
 @dataclass
@@ -53,14 +53,17 @@ def identify(fitter: Fitter, stride: int) -> Result:
     best = with_given_units(fitter, linear) if given.get("units") else linear
     allowed = linear_moves if given.get("units") == [] else all_moves
     share = _LOOP_SHARE if fitter.closed_loop else _NOISE_SHARE
-    scarce = ensemble.is_scarce(fitter, ladder[0])
+    scarce = ensemble.suits(fitter, ladder[0])
     kept = _ENSEMBLE_SHARE * effort.budget if scarce or given.get("members", 1) > 1 else 0.0
-    best, stop = search(best, allowed, reserve=kept + share * (effort.budget - kept))
-    if scarce and stop is Stop.NO_GAIN and not ensemble.is_well_determined(fitter, best):
-        # Scarce data hides a state that only a nonlinearity shows, and fits of it are quick.
-        for start in (fit for fit in ladder if linear.model.size < fit.model.size <= _LOW_ORDER):
+    reserve = kept + share * (effort.budget - kept)
+    best, stop = search(best, allowed, reserve=reserve)
+    if fitter.own_starts and stop is Stop.NO_GAIN and not ensemble.is_well_determined(fitter, best):
+        # A linear fit can miss a state that a nonlinearity shows, or imitate one with spare modes.
+        for start in (
+            fit for fit in ladder if fit.model.size in set(_LOW_ORDERS) - {linear.model.size}
+        ):
             waiting = {move: start for move in allowed if move.simplifies}
-            other, _ = search(start, allowed, reserve=kept, failures=waiting)
+            other, _ = search(start, allowed, reserve=reserve, failures=waiting)
             best = best_of([best, other])
     whitened = None if stop is Stop.TOLERANCE else _under_noise(fitter, best, kept / 2)
     members = ensemble.members_for(fitter, whitened or best, ladder)

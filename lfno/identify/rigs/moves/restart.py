@@ -30,7 +30,7 @@ _BEHIND, _BEHIND_IN_NOISE = 2.0, 1.2  # A start is given up at this multiple of 
 _PROMISING = 0.03  # An error with which a start is followed up, even if the best has a lower one.
 _NOISY = 0.2  # A larger error may be white only because the input is.
 _NEAR = 10.0  # A start within this factor of the tolerance is left for other moves to finish.
-_DRAWS, _DRAWING_SHARE = 6, 0.6  # Rounds of cold starts, and their share of the budget.
+_DRAWS, _DRAWING_SHARE = 12, 0.6  # Rounds of cold starts, and their share of the budget.
 # The valley is long and flat, so a start with a lower error than this is followed patiently.
 _WORTH_FOLLOWING, _FOLLOWING_STEPS, _FOLLOWING_GAIN = 0.02, 80, 1e-3
 _FOUND = 1e-3  # An error that only a start in the right valley reaches.
@@ -52,7 +52,7 @@ def restart_from_a_known_state(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         best = min([fit, *fits], key=lambda trial: trial.evidence.validation)
         if draw and (best.evidence.validation < _FOUND or _leaves_noise(fitter, best)):
             break
-        for trial in _restarts(fitter, best, general=False, limit=limit, larger=draw > 0):
+        for trial in _restarts(fitter, best, general=False, limit=limit, again=draw > 0):
             if _NEAR * fitter.tolerance < trial.evidence.validation < _WORTH_FOLLOWING:
                 limits = {
                     "steps": _FOLLOWING_STEPS,
@@ -77,6 +77,9 @@ def restart(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     """When all else has failed, unless what is left is noise."""
     if fitter.noise.order or _leaves_noise(fitter, fit):
         return
+    # Its A may be unstable, and extrapolate badly. A long record has no need of that risk.
+    if fitter.own_starts and not fitter.is_scarce:
+        return
     # On measured records it seldom wins, so it gets no more work than all that came before it.
     limit = (
         fitter.effort.spent + min(fitter.effort.spent, _MOST_WORK) if fitter.own_starts else np.inf
@@ -86,9 +89,12 @@ def restart(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
 
 
 def _restarts(
-    fitter: Fitter, fit: Fit, *, general: bool, limit: float, larger: bool = False
+    fitter: Fitter, fit: Fit, *, general: bool, limit: float, again: bool = False
 ) -> Iterator[Fit]:
-    """Yield a fitted cold start of each shape, but for those given up. `larger` skips the least."""
+    """Yield a fitted cold start of each shape, but for those given up.
+
+    When drawing `again`, it skips the fewest states, and keeps to the elements that `fit` has.
+    """
     given, model = fitter.given, fit.model
     if fitter.own_starts and model.size > LARGEST_FREE:
         return
@@ -96,9 +102,10 @@ def _restarts(
         return
     least = fit.evidence.training
     fewest = max(2, len(model.readout), model.start.shape[1] - 1)
-    for size in [given["states"]] if "states" in given else range(fewest + int(larger), fewest + 3):
+    for size in [given["states"]] if "states" in given else range(fewest + int(again), fewest + 3):
         for units in [given["units"]] if "units" in given else _shapes(size, general=general):
-            if size <= LARGEST_FREE and fitter.effort.spent < limit:
+            is_unlike = again and bool(model.units) and set(units) != set(model.units)
+            if size <= LARGEST_FREE and fitter.effort.spent < limit and not is_unlike:
                 fresh = _random_model(fitter, fit, size, units).in_form(general=general)
                 give_up = max(
                     (_BEHIND_IN_NOISE if fitter.own_starts else _BEHIND) * least, _PROMISING
