@@ -215,3 +215,16 @@ def test_a_free_decay_takes_any_order():
     method = RigMethod(Experiments(DataSpec.of(data, (0.1,)), (0.1,), data[:4], data[4:]))
     found = method.search(Blueprint(lfno.Picard, states=20, **LINEAR), Effort(3), 1e-5, seed=0)
     assert (found.surrogate.respond(data) - data.response).abs().max() < 1e-2
+
+
+def test_many_channels_keep_to_the_budget(identified):
+    def plant(u):
+        return noise(3, 12, 1) * mode(noise(4, 12) @ u, damping=0.3)
+
+    forcing, effort = (
+        scipy.signal.lfilter(*scipy.signal.butter(4, 0.2), noise(0, 12, 2000)),
+        Effort(3),
+    )
+    found = identified(forcing, noisy(plant(forcing)), effort=effort, **LINEAR)
+    misfit = found.surrogate.predict(forcing[None])[0] - plant(forcing)
+    assert effort.spent < 4.5 and misfit.std() < 0.005 * plant(forcing).std()

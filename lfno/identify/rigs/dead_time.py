@@ -16,6 +16,8 @@ _OWN_LAGS = 20
 _SLIGHT = 0.02  # Early lags that explain less than this share of the residual are no response.
 _SHORTEST = 2  # A shorter delay is left to the descent.
 _ALIKE = 1.1  # Delays of one input that are within this factor, and that many samples, are one.
+_MOST_PAIRS = 25  # With more, each input gets one delay: a little before its earliest response.
+_SHARE = 0.1  # Of the budget, for choosing among delays.
 _SOONER = 8  # A response may begin so many samples before it shows.
 _ORDERS = 2, 4, 8  # Of the models that choose among those delays.
 
@@ -34,10 +36,15 @@ def dead_times(series: Sequence[Series], effort: Effort) -> np.ndarray:
     if lags < 2 * _SHORTEST or not inputs:
         return delays
     onsets = _onsets(series, lags, effort)
+    if onsets.size > _MOST_PAIRS:
+        earliest = onsets.min(0)
+        return delays + np.where((earliest > _SOONER) & (earliest < lags), earliest - _SHORTEST, 0)
+    allowed = effort.left * (1 - _SHARE)
     for output, own in enumerate(onsets):
         delays[output] = np.where((own >= _SHORTEST) & (own < lags), own, 0)
         for index in np.flatnonzero(delays[output]).tolist():
-            delays[output, index] = _likeliest(series, output, delays[output], index, effort)
+            if effort.left > allowed:
+                delays[output, index] = _likeliest(series, output, delays[output], index, effort)
     for index, column in enumerate(delays.T):
         heard = onsets[:, index] < lags
         column[~heard] = column[heard].min() if heard.any() else 0

@@ -24,6 +24,7 @@ _PATIENCE = 4  # Orders in a row that may gain nothing. One mode among many is w
 _STEPS = 12  # Of descent, for each start.
 _SHORT = 6  # Steps in a delay that a few poles could imitate.
 _BEHIND = 1.05  # A delay is given up once it has done this much worse than none, order for order.
+_MOST_FEEDTHROUGH = 100  # Weights. More would cost the most of all, so a move adds them if need be.
 _MOST_SERIES = 12  # Each has a transient of its own to fit.
 _WIDEST_FIT = 600  # Columns in a vector fit, beyond which the subspace method works alone.
 _VALUES_A_WEIGHT = 4  # No order is tried that would leave fewer.
@@ -132,7 +133,8 @@ def _starts(series: Sequence[Series], orders: list[int], fitter: Fitter) -> Iter
 
 def _fitted(fitter: Fitter, model: Model, stride: int) -> Fit:
     """Solve for all that the outputs are linear in, and then descend on everything."""
-    if fitter.given.get("general") is False:
+    feedthrough = len(model.readout) * len(model.sampling.taps)
+    if not fitter.given.get("general", feedthrough <= _MOST_FEEDTHROUGH):
         model = model.in_form(general=False)
     problem = fitter.problem(model, None, stride)
     if fitter.can_afford(problem):
