@@ -16,6 +16,8 @@ class Traits:
     """It serves records of any length, and not only its training window."""
     has_state: bool = False
     """Its `advance` carries a state between pieces, and its `forward` takes a `start`."""
+    streams: bool = False
+    """Its `advance` carries a memory between pieces, which is no state that could be estimated."""
     forgets: bool = False
     """Its `memory()` is the time after which an input has no effect, so a record can be cut."""
     stops: bool = False
