@@ -1,6 +1,7 @@
 """What a kind of nonlinearity has to say about itself. The rest of lfno follows from that."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -73,6 +74,10 @@ class Element(ABC):
         `reach` lies well past any `a` seen in training. Beyond it the value should grow no faster
         than a line, so that a simulation cannot run away.
         """
+
+    def apply(self, arguments: Sequence[Any], reach: Any) -> tuple[Any, ...]:
+        """Return the value, and then the slope in each argument."""
+        return self.evaluate(arguments[0], arguments[-1], reach)[: 1 + self.arguments]
 
     def propose(self, signals: Signals) -> list[np.ndarray]:
         """Return first guesses for a new unit: for each, a row of weights for every argument."""
