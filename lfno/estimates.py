@@ -1,0 +1,20 @@
+"""Fitted numbers that have a name and a standard deviation."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+
+class Estimate(NamedTuple):
+    """A number in the data's units. Its deviation is NaN if it was given, or is unknown."""
+
+    value: float
+    deviation: float = math.nan
+
+
+class HasConstants(ABC):
+    """An operator inherits this to have its constants listed in `Surrogate.estimates`."""
+
+    @abstractmethod
+    def constants(self) -> dict[str, Estimate]:
+        """Return each constant by its name."""
