@@ -40,28 +40,25 @@ class StateSpace(NamedTuple):
     ) -> Float[Tensor, "... feature"]:
         """Return e."""
         phi = torch.cat([state, inputs, torch.ones_like(state[..., :1])], dim=-1)
-        return torch.cat([phi, *(value for _, (value, _, _) in self._evaluated(phi))], dim=-1)
+        return torch.cat([phi, *(value for _, (value, *_) in self._evaluated(phi))], dim=-1)
 
     def jacobian(self, state: Tensor, inputs: Tensor) -> Float[Tensor, "... state state"]:
         """Return the derivative of dz/dt by z."""
         phi = torch.cat([state, inputs, torch.ones_like(state[..., :1])], dim=-1)
         size = len(self.dynamics)
         by_state = [state.new_zeros(*state.shape[:-1], 0, size)]
-        for rows, (_, by_a, by_b) in self._evaluated(phi):
-            by_state.append(
-                by_a[..., None] * rows[:, 0, :size] + by_b[..., None] * rows[:, -1, :size]
-            )
+        for rows, (_, *slopes) in self._evaluated(phi):
+            by_argument = torch.stack(torch.broadcast_tensors(*slopes), dim=-1)
+            by_state.append((by_argument[..., None] * rows[..., :size]).sum(-2))
         return self.linear + self.dynamics[:, phi.shape[-1] :] @ torch.cat(by_state, dim=-2)
 
-    def _evaluated(self, phi: Tensor) -> Iterator[tuple[Tensor, tuple[Tensor, Tensor, Tensor]]]:
+    def _evaluated(self, phi: Tensor) -> Iterator[tuple[Tensor, tuple[Tensor, ...]]]:
         """For each run of like units, yield their rows of `hidden`, and their values and slopes."""
         hidden, reach = self.hidden, self.reach
         for element, alike in groupby(self.units):
             count = len(list(alike))
             rows = hidden[: count * element.arguments].unflatten(0, (count, -1))
-            a = phi @ rows[:, 0].T
-            b = phi @ rows[:, 1].T if element.arguments > 1 else a
-            yield rows, element.evaluate(a, b, reach[:count])
+            yield rows, element.apply([phi @ row.T for row in rows.unbind(1)], reach[:count])
             hidden, reach = hidden[count * element.arguments :], reach[count:]
 
     def rate(self, state: Tensor, inputs: Tensor) -> Tensor:

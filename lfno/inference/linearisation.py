@@ -42,7 +42,10 @@ class OperatingPoint:
 
     def __init__(self, surrogate: Surrogate) -> None:
         if not isinstance(operator := surrogate.operator, Picard):
-            raise InputError("Only a `picard` surrogate has a state to linearise.")
+            raise InputError(
+                "Only a `picard` surrogate has a state to linearise. After `--operator auto`, that "
+                "model is in the run's `picard` folder."
+            )
         self.spec, self.size = surrogate.spec, len(operator.dynamics)
         with torch.no_grad():
             self.model = operator.state_space(on_cpu=True)

@@ -1,5 +1,6 @@
 """An operator together with the units and the grid that it was trained on."""
 
+import inspect
 import math
 import warnings
 from functools import partial
@@ -40,11 +41,13 @@ class Surrogate(nn.Module):
     def __init__(self, blueprint: Blueprint, spec: DataSpec) -> None:
         super().__init__()
         self.blueprint, self.spec = blueprint, spec
-        self.takes_initial, self.takes_measured = map(blueprint.takes, ("initial", "measured"))
         self.metrics: dict[str, Any] = {}
         """The results of the fit that gave these weights, with its `verdict` and `findings`."""
         self.operator: Any = blueprint.build(spec)
         self.traits = traits_of(self.operator)
+        arguments = inspect.signature(self.operator.forward).parameters
+        self.takes_initial, self.takes_measured = "initial" in arguments, "measured" in arguments
+        self.register_state_dict_post_hook(_drop_notes)
         self.normalisers = {role: Normaliser(values) for role, values in spec.statistics.items()}
 
     def forward(
@@ -199,6 +202,13 @@ class Surrogate(nn.Module):
         """Start a record that will be predicted piece by piece, if the operator has a state."""
         return Stream(self, initial, parameters, spacing)
 
+    def no_observer(self) -> InputError:
+        """Return the refusal of measurements, for an operator that cannot follow them."""
+        return InputError(
+            f"{self.blueprint.kind.__name__} has no observer to follow `measured` outputs; "
+            "`picard` has, on data with no space axis."
+        )
+
     def as_tensors(self, *inputs: ArrayLike | None) -> dict[str, Tensor]:
         """Turn the forcing, initial state and parameters into finite tensors on this device."""
         return {role: self._as_tensor(role, values) for role, values in _present(*inputs).items()}
@@ -244,9 +254,12 @@ class Surrogate(nn.Module):
         return f"This model's fit failed, so do not trust its predictions. {reasons}"
 
     def vet(
-        self, given: dict[str, Tensor], response: Tensor, spacing: Spacing, *, warn: bool
+        self, given: dict[str, Tensor], response: Tensor, spacing: Spacing, *, warn: Any
     ) -> np.ndarray:
-        """Refuse a response that is not finite, and return which samples stayed in range."""
+        """Refuse a response that is not finite, and return which samples stayed in range.
+
+        `warn` says whether one that did not raises a warning: for all samples, or for each.
+        """
         if failure := self.failure_warning:
             warnings.warn(failure, FailedModelWarning, stacklevel=3)
         in_range = self.in_range(given | {"response": response}, spacing)
@@ -261,7 +274,7 @@ class Surrogate(nn.Module):
                 f"The prediction for sample {sample} blew up at step {step}: "
                 "its input drives the model far outside the range seen in training."
             )
-        if warn:
+        if (warn & ~in_range).any():
             warnings.warn(describe_out_of_range(in_range), ExtrapolationWarning, stacklevel=3)
         return in_range
 
@@ -309,3 +322,8 @@ def describe_out_of_range(in_range: np.ndarray) -> str:
 
 def _present(*inputs: Any) -> dict[str, Any]:
     return {role: values for role, values in zip(INPUTS, inputs, strict=True) if values is not None}
+
+
+def _drop_notes(module: nn.Module, state: dict[str, Any], *_: Any) -> None:
+    """A `neuralop` model adds its constructor's arguments, functions included, to the weights."""
+    state.pop("_metadata", None)
