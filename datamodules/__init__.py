@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 from datamodules.equations.beam import Beam
 from datamodules.equations.brusselator import Brusselator
+from datamodules.equations.burgers import ViscousBurgers
+from datamodules.equations.darcy import Darcy
 from datamodules.equations.duffing import Duffing
 from datamodules.equations.functions import ODEFunction, PDEFunction
 from datamodules.equations.gray_scott import GrayScott
 from datamodules.equations.heat import Heat
 from datamodules.equations.lorenz import Lorenz
+from datamodules.equations.navier_stokes import NavierStokes
 from datamodules.equations.ode import ODE
 from datamodules.equations.parabolic import AllenCahn, FisherKPP, Nagumo, Parabolic, PowerLaw
 from datamodules.equations.pde import PDE
@@ -35,6 +38,7 @@ __all__ = [
     "BeamLoad",
     "Brusselator",
     "Chirp",
+    "Darcy",
     "DecayingSine",
     "Duffing",
     "FieldForcing",
@@ -48,6 +52,7 @@ __all__ = [
     "Lorenz",
     "Multisine",
     "Nagumo",
+    "NavierStokes",
     "Noise",
     "ODEFunction",
     "PDEFunction",
@@ -63,6 +68,7 @@ __all__ = [
     "Steps",
     "System",
     "TrajectoryData",
+    "ViscousBurgers",
 ]
 
 # These import Lightning, which `lfno predict` can do without.

@@ -27,9 +27,11 @@ class SimulatedData(TrajectoryData):
         forcing: The family that drives it. By default the equation's own, if it has one.
         test_forcing: Another family for the test split. Validation keeps the training family.
         samples: Number of trajectories, before splitting.
-        steps: Points in time.
+        steps: Points in time, those of any history included.
         step: Time between them.
         outputs: The variables to predict, or `all`. By default the equation's first.
+        history: Start each trajectory from so many frames of the outputs, which are not scored.
+            By default it starts from the equation's state, if that differs between samples.
     """
 
     default_score = "rel_l2"
@@ -44,11 +46,16 @@ class SimulatedData(TrajectoryData):
         steps: int = 2048,
         step: float = 0.01,
         outputs: str | list[str] | None = None,
+        history: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         check_at_least(1, samples=samples)
         check_at_least(2, steps=steps)
+        steps = 1 if equation.steady else steps
+        if history is not None and not 0 < history < steps:
+            raise InputError(f"A `history` of {history} needs more `steps` than that, got {steps}.")
+        self.history = history
         if (points := samples * steps * math.prod(equation.space_shape)) > MAX_POINTS:
             raise InputError(
                 f"A simulation is limited to {MAX_POINTS:,} points in all its samples, got "
@@ -79,7 +86,7 @@ class SimulatedData(TrajectoryData):
 
     @property
     def tags(self) -> set[str]:
-        return {"fields"} if self.equation.space_shape else set()
+        return super().tags | ({"steady"} if self.equation.steady else set())
 
     def simulate(self, *, test_family: bool = False) -> Arrays:
         """Return every sample: `forcing` and/or `initial`, `response` and `spacing`."""
@@ -92,21 +99,35 @@ class SimulatedData(TrajectoryData):
             *(self.equation, forcing, self.samples, self.steps, self.step, self.seed),
         )
         channels = [self.equation.variables.index(name) for name in self.outputs]
-        return arrays | {"response": np.ascontiguousarray(arrays["response"][:, channels])}
+        arrays = arrays | {"response": np.ascontiguousarray(arrays["response"][:, channels])}
+        return _from_history(arrays, self.history) if self.history else arrays
 
     def load(self) -> Splits:
         train, validation, test = self.split(self.samples)
         arrays = self.simulate()
-        seen = _trajectories(arrays)
-        tested = _trajectories(self.simulate(test_family=True)) if self.test_forcing else seen
+        seen = self._trajectories(arrays)
+        tested = self._trajectories(self.simulate(test_family=True)) if self.test_forcing else seen
         spacing = tuple(arrays["spacing"].tolist())
         return Splits(
             seen[train], seen[validation], tested[test], spacing, {"response": self.outputs}
         )
 
+    def _trajectories(self, arrays: Arrays) -> Trajectories:
+        tensors: dict[str, Any] = {
+            role: torch.from_numpy(arrays[role]) for role in ROLES if role in arrays
+        }
+        if self.history:
+            times = torch.arange(arrays["response"].shape[2])
+            tensors["mask"] = (times > 0).expand(self.samples, -1)
+        return Trajectories(**tensors)
 
-def _trajectories(arrays: Arrays) -> Trajectories:
-    tensors: dict[str, Any] = {
-        role: torch.from_numpy(arrays[role]) for role in ROLES if role in arrays
+
+def _from_history(arrays: Arrays, history: int) -> Arrays:
+    """Make the first frames the initial state, and begin the rest with the last of them."""
+    frames = arrays["response"][:, :, :history]
+    later = {
+        role: arrays[role][:, :, history - 1 :]
+        for role in ("forcing", "response")
+        if role in arrays
     }
-    return Trajectories(**tensors)
+    return arrays | later | {"initial": frames if history > 1 else frames[:, :, 0]}

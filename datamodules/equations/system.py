@@ -13,6 +13,8 @@ class System(ABC):
 
     variables: ClassVar[tuple[str, ...]]
     """The names of the variables. The first is the default output."""
+    steady: ClassVar[bool] = False
+    """Whether it is a map with no time, whose arrays have a time axis of length 1."""
 
     @property
     def space_shape(self) -> tuple[int, ...]:
