@@ -12,7 +12,10 @@ import yaml
 
 from lfno.errors import InputError
 
-_GROUPS = "operator", "model", "data", "trainer", "seed_everything", "log_checkpoint"
+_GROUPS = (
+    *("operator", "model", "data", "trainer", "optimizer", "lr_scheduler"),
+    *("seed_everything", "log_checkpoint"),
+)
 _SHARES = "trainer.limit_", "trainer.val_check_", "trainer.overfit_"
 TEXT = "path", "inputs", "outputs", "initial", "parameters", "time", "pattern"
 """The endings of the data's options that hold the user's own names."""

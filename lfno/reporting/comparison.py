@@ -52,7 +52,7 @@ class Result:
         return {
             k: v
             for k, v in self.options.items()
-            if k.startswith(("operator", "model", *_BUDGET, *BATCHING))
+            if k.startswith(("operator", "model", "optimizer", "lr_scheduler", *_BUDGET, *BATCHING))
         }
 
 

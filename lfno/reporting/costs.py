@@ -39,7 +39,8 @@ def measure(surrogate: Surrogate, sample: Trajectories, spacing: tuple[float, ..
 
     def differentiate() -> None:
         total = surrogate.respond(sample, spacing).sum()
-        torch.autograd.grad(total, list(surrogate.parameters()), allow_unused=True)
+        trained = [weight for weight in surrogate.parameters() if weight.requires_grad]
+        torch.autograd.grad(total, trained, allow_unused=True)
 
     differentiate()  # The first pass also builds the grid's constants.
     with _Meter() as training:

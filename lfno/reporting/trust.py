@@ -13,16 +13,21 @@ from lfno.errors import InputError
 from lfno.options import TEXT
 
 _OURS = "lfno", "datamodules", "lightning"
+_HARMLESS = re.compile(r"torch\.(optim\.(lr_scheduler\.)?[A-Z]\w+|nn\.functional\.\w+_loss)")
 _DOTTED = re.compile(r"(?<![\w./])[^\W\d]\w*(?:\.\w+)+")
 
 
 def check_config(config: dict[str, Any], folder: Path) -> None:
-    """Allow our classes and Lightning's, the user's own modules, and packages in `LFNO_TRUST`."""
+    """Allow our classes and Lightning's, the user's own modules, and packages in `LFNO_TRUST`.
+
+    Of torch, allow the optimisers, the schedulers and the losses.
+    """
     trusted = {"__main__", *os.environ.get("LFNO_TRUST", "").split(",")}
     for key, path in _named_code(config):
         package = path.partition(".")[0]
         if not (
             package in trusted
+            or _HARMLESS.fullmatch(path)
             or (key == "class_path" and package in _OURS)
             or _is_own(package, folder)
         ):

@@ -15,7 +15,7 @@ from lfno.reporting.run import FORMAT
 from lfno.runs import presets
 from lfno.runs.request import Option
 
-_GROUPS = "operator", "model", "data", "trainer"
+_GROUPS = "operator", "model", "data", "trainer", "optimizer", "lr_scheduler"
 
 
 def expanded(options: Iterable[Option]) -> Iterator[Option]:

@@ -23,7 +23,7 @@ from lfno.inference.blueprint import FACTS, Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.reporting.run import Run, flatten
 from lfno.reporting.trust import check_config
-from lfno.runs import config_files, presets
+from lfno.runs import config_files, optimisers, presets
 from lfno.runs.parser import Parser, instantiate
 from lfno.runs.request import Option, Request
 from lfno.runs.trainer import lightning_refusals
@@ -78,6 +78,8 @@ class Experiment(LightningCLI):
         parser.add_subclass_arguments(nn.Module, "operator", skip={*FACTS}, instantiate=False)
         parser.add_subclass_arguments(OperatorModule, "model", skip={"operator"})
         parser.add_subclass_arguments(TrajectoryData, "data")
+        parser.add_optimizer_args()
+        parser.add_lr_scheduler_args()
         parser.add_lightning_class_args(Trainer, "trainer")
         defaults = {
             "accelerator": "auto" if torch.cuda.device_count() else "cpu",
@@ -92,12 +94,14 @@ class Experiment(LightningCLI):
         """Parse the data's options, load the data, and parse the rest over the data's recipe."""
         options = list(config_files.expanded(self.request.options))
         given = dict(_named_values(options))
+        optimisers.check_none_is_lost(options)
         if self.stored:
             config = _stored_config(self.stored, self.request.chosen)
             data = config["data"]
         else:
             chosen = _with_operator(presets.DEFAULTS | self.request.chosen, options)
-            config = presets.merged(chosen)
+            tags = {"physics"} if given.get("operator.physics") else set()
+            config = presets.merged(chosen, tags)
             data = presets.task_data(chosen)
         if any(name.rpartition(".")[2] == "help" for name in given):
             self._parse(config, [x for x in options if x.name != "print_config"])  # It exits.
@@ -106,10 +110,11 @@ class Experiment(LightningCLI):
             spec = checkpoint.read(resumed)["lfno"]["spec"]
             self.datamodule.model_spec = DataSpec.from_dict(spec)
         if not self.stored:
-            config = presets.merged(chosen, self.datamodule.tags)
+            config = presets.merged(chosen, self.datamodule.tags | tags)
             self._follow_recipe(config["data"].get("init_args", {}), data, given)
         del config["data"]
         rest = [option for option in options if _group(option) != "data"]
+        rest += optimisers.spanning_the_fit(given, config)
         self.config = self._parse(config, rest, Namespace(data=self.config.data))
 
     def _parse(
@@ -161,7 +166,9 @@ class Experiment(LightningCLI):
         def wrap(kind: type[OperatorModule], **options: Any) -> OperatorModule:
             return kind(operator, **options)
 
-        return self._build("model", instantiators=[(wrap, OperatorModule, True)])
+        model = self._build("model", instantiators=[(wrap, OperatorModule, True)])
+        optimisers.equip(model, self._plain())
+        return model
 
     def trainer_options(self) -> dict[str, Any]:
         """Return the configured trainer's keywords, with `callbacks` and `plugins` as lists."""

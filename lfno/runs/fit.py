@@ -20,7 +20,7 @@ from lfno.reporting.run import Run, data_options, flatten
 from lfno.runs import resume
 from lfno.runs.experiment import Experiment
 from lfno.runs.request import Request
-from lfno.runs.results import finish
+from lfno.runs.results import finish, validate_the_average
 from lfno.runs.trainer import build_trainer, lightning_refusals
 from lfno.training import OperatorModule, ranks, tracking
 from lfno.training.checkpoints import AtomicCheckpointIO, BestAndLast
@@ -150,6 +150,7 @@ class _Fit:
             shutil.rmtree(run.folder / _JOURNAL, ignore_errors=True)
         if not trainer.strategy.broadcast(run.curve.exists()):
             raise InputError("The fit took no step. Raise `--trainer.max_epochs`.")
+        validate_the_average(trainer, model, self.experiment, run)
         was_finished = state and not self.resumable.trained and run.metrics.exists()
         if was_finished and self._differs_from(dict(flatten(run.read_config()))):
             raise InputError(

@@ -4,11 +4,15 @@ import re
 from argparse import ArgumentError
 from typing import Any, NoReturn
 
+import torch
 from jsonargparse import Namespace
+from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser
 
 import datamodules
 from lfno.errors import InputError, LfnoError
+
+register_type(torch.device)  # A callback's default, which a run's config has to hold.
 
 _NOISE = re.compile(
     r"Does not validate|Subtypes:|Errors:|Given value type|Expected a <class 'NoneType'>"

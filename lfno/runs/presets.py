@@ -1,7 +1,8 @@
 """The shipped YAML files that `--task`, `--operator` and `--recipe` select.
 
 Each is a Lightning config. Its `when` entry may hold further configs, each under the tags that
-switch it on: the chosen names, and the data's own, `fields` and `records`.
+switch it on: the chosen names, the data's own, such as `fields` and `records`, and `physics` if
+`--operator.physics` is given.
 """
 
 from collections.abc import Iterable

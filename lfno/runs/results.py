@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 
 from lfno.data import Score
+from lfno.files import write_bytes
 from lfno.inference import checkpoint
 from lfno.reporting import plots
 from lfno.reporting.run import Run
@@ -13,6 +15,7 @@ from lfno.runs import presets
 from lfno.runs.experiment import Experiment
 from lfno.runs.scoring import print_results, score
 from lfno.training import OperatorModule, tracking
+from lfno.training.curve import append_row
 
 
 def finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run: Run) -> None:
@@ -50,6 +53,22 @@ def finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run:
     run.write_metrics(metrics)
     print_results(results)
     print(f"{'run folder':20}{run.folder}\n{'plot':20}{pictures['prediction']}")
+
+
+def validate_the_average(
+    trainer: Trainer, model: OperatorModule, experiment: Experiment, run: Run
+) -> None:
+    """Let weights that were averaged after the last epoch compete with every epoch's."""
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    if not any(isinstance(callback, StochasticWeightAveraging) for callback in callbacks):
+        return
+    (errors,) = trainer.validate(model, experiment.datamodule, verbose=False)
+    if not trainer.is_global_zero:
+        return
+    name, curve = f"val/{model.surrogate.spec.score}", run.read_curve()
+    if run.last.exists() and not (curve[name] <= errors[name]).any():
+        write_bytes(run.best, run.last.read_bytes())
+    append_row(run.curve, {name: column[-1] for name, column in curve.items()} | dict(errors))
 
 
 def _validation_errors(curve: dict[str, np.ndarray], score: Score) -> dict[str, Any]:

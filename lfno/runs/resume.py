@@ -18,9 +18,10 @@ from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.reporting.run import Run
 from lfno.reporting.stored_config import current_class
+from lfno.runs import optimisers
 from lfno.runs.experiment import Experiment
 from lfno.runs.request import Option, Request
-from lfno.training import OperatorModule
+from lfno.training import OperatorModule, storable
 
 
 def resolve(request: Request) -> tuple[Request, Run | None]:
@@ -94,7 +95,8 @@ def _check_fresh_start(experiment: Experiment, blueprint: Blueprint) -> None:
             f"`--ckpt_path {run.best}` and a new `--run_dir`."
         )
     with torch.random.fork_rng(devices=[]):  # Wrong options are found before there is a folder.
-        OperatorModule(blueprint).build(experiment.datamodule.spec)
+        untrained = OperatorModule(blueprint).build(experiment.datamodule.spec)
+    storable.check_surrogate(untrained)
 
 
 def _check_precision(experiment: Experiment, surrogate: Surrogate, path: Path) -> None:
@@ -113,7 +115,8 @@ def _check_precision(experiment: Experiment, surrogate: Surrogate, path: Path) -
 
 
 def _check_training(experiment: Experiment, stored: dict[str, Any], path: Path) -> None:
-    model = experiment.as_dict()["model"]
+    config = experiment.as_dict()
+    model = config["model"]
     kind, before = model["class_path"].rpartition(".")[2], stored.get("module")
     if before and current_class(f"lfno.training.{before}").rpartition(".")[2] != kind:
         raise InputError(
@@ -123,6 +126,12 @@ def _check_training(experiment: Experiment, stored: dict[str, Any], path: Path) 
     was_preconditioned = any("bases" in state for state in states)
     if was_preconditioned and not model.get("init_args", {}).get("precondition"):
         raise InputError(f"The optimiser in {path} is preconditioned, and cannot stop being so.")
+    for group in optimisers.GROUPS if "optimizer_states" in stored else ():
+        if config.get(group) != stored.get("optimisers", {}).get(group):
+            raise InputError(
+                f"{path} holds the state of its `{group}`, which cannot change. To go on from the "
+                "weights alone, write them with `lfno.save`."
+            )
     earlier_model = experiment.stored.read_config()["model"] if experiment.stored else {}
     earlier = earlier_model.get("init_args", {})
     for name in cast(type[OperatorModule], locate(model["class_path"])).search_options:

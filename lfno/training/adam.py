@@ -1,4 +1,4 @@
-"""Gradient descent on the relative error."""
+"""Gradient descent, by default with Adam on the relative error."""
 
 import copy
 import math
@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal
 
 import torch
+from lightning.pytorch.cli import instantiate_class
 from lightning.pytorch.plugins import MixedPrecision
 from torch import Tensor
 from torch.optim import Optimizer
@@ -17,21 +18,25 @@ from lfno.errors import InputError
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.resolution import coarsest_stride
-from lfno.training.metrics import sample_losses
+from lfno.training.losses import loss_named
 from lfno.training.module import OperatorModule
 from lfno.training.schedules import Cosine, Schedule, budget_used, seconds_left
 from lfno.training.soap import Soap
 
 _MODES = "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
+_SCHEDULED = "scheduled_lr"  # In a parameter group that follows `schedule`, its last rate from it.
 
 
 class AdamModule(OperatorModule):
     """Trains any operator with Adam.
 
-    The loss is each sample's relative L2 error, with every channel in units of its own deviation.
+    The `schedule` sets the rate of this module's own Adam, until a scheduler or a callback does.
+    Override `configure_optimizers` as in any LightningModule.
 
     Args:
         operator: The operator to train.
+        loss: `l2` is each sample's relative error, with every channel in units of its own
+            deviation. Also `h1`, `mse`, or a function of the prediction and the truth.
         lr: The peak learning rate.
         betas: Adam's decay rates.
         weight_decay: Applies to everything but poles, which it would drag to zero.
@@ -48,6 +53,7 @@ class AdamModule(OperatorModule):
         self,
         operator: Blueprint | Surrogate,
         *,
+        loss: str | Callable[..., Tensor] = "l2",
         lr: float = 8e-3,
         betas: tuple[float, float] = (0.9, 0.99),
         weight_decay: float = 0.0,
@@ -74,6 +80,9 @@ class AdamModule(OperatorModule):
                 f"`compile` must be true, false, a back end, or one of {', '.join(_MODES)}."
             )
         self.compile_with, self.precondition = compile, precondition
+        self.criterion = loss_named(loss)
+        self.optimisers: dict[str, dict[str, Any]] = {}
+        """The config of any `optimizer` in Adam's place, and `lr_scheduler` in `schedule`'s."""
         self.lr, self.schedule, self.stride = lr, schedule or Cosine(), stride
         self.settings: dict[str, Any] = {
             "betas": tuple(betas),
@@ -89,16 +98,37 @@ class AdamModule(OperatorModule):
                 splits, twin = self.data.splits, copy.deepcopy(self.surrogate)
                 twin.respond(splits.train[:2], splits.spacing).sum().backward()
 
-    def configure_optimizers(self) -> Optimizer:
-        named = dict(self.surrogate.named_parameters())
+    def configure_optimizers(self) -> Any:
+        if "optimizer" in self.optimisers:
+            optimizer = self._built("optimizer", [x for x in self.parameters() if x.requires_grad])
+        else:
+            # Lightning cannot clip for a fused optimiser in mixed precision.
+            mixed = isinstance(self.trainer.precision_plugin, MixedPrecision)
+            optimizer = self.adam_for(self.surrogate, fused=not mixed)
+        if "lr_scheduler" not in self.optimisers:
+            return optimizer
+        scheduler = self._built("lr_scheduler", optimizer)
+        monitor = getattr(scheduler, "monitor", f"val/{self.surrogate.spec.score}")
+        return {
+            "optimizer": optimizer,
+            "lr_scheduler": {"scheduler": scheduler, "monitor": monitor},
+        }
+
+    def _built(self, group: str, subject: Any) -> Any:
+        try:
+            return instantiate_class(subject, self.optimisers[group])
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The `{group}` refuses its options: {error}") from error
+
+    def adam_for(self, surrogate: Surrogate, *, fused: bool = True) -> Optimizer:
+        """Return this module's Adam, for any surrogate."""
+        named = {name: x for name, x in surrogate.named_parameters() if x.requires_grad}
         poles = [named.pop(name) for name in list(named) if name.endswith(".pole")]
         groups: list[dict[str, Any]] = [
-            {"params": list(named.values())},
-            {"params": poles, "weight_decay": 0.0},
+            {"params": list(named.values()), _SCHEDULED: self.lr},
+            {"params": poles, "weight_decay": 0.0, _SCHEDULED: self.lr},
         ]
-        # Lightning cannot clip for a fused optimiser in mixed precision.
-        mixed = isinstance(self.trainer.precision_plugin, MixedPrecision)
-        fused = self.device.type in ("cpu", "cuda") and not mixed
+        fused = fused and next(surrogate.parameters()).device.type in ("cpu", "cuda")
         fused = fused and not any(weight.is_complex() for weight in named.values())
         matrices = [
             x
@@ -108,11 +138,22 @@ class AdamModule(OperatorModule):
         kind = partial(Soap, matrices) if self.precondition else torch.optim.Adam
         return kind(groups, self.lr, fused=fused or None, **self.settings)
 
-    def on_train_start(self) -> None:
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["optimisers"] = self.optimisers
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         # A restored optimiser would otherwise keep the settings that it was saved with.
-        decayed, poles = self.trainer.optimizers[0].param_groups
-        decayed.update(self.settings)
-        poles.update(self.settings, weight_decay=0.0)
+        for state in checkpoint.get("optimizer_states", ()):
+            groups = state["param_groups"]
+            if checkpoint["lfno"]["format"] == 1:  # Nothing else could set the rate then.
+                groups[:] = [group | {_SCHEDULED: group["lr"]} for group in groups]
+            if _SCHEDULED in groups[0]:
+                groups[0].update(self.settings)
+                groups[1].update(self.settings, weight_decay=0.0)
+
+    def on_train_start(self) -> None:
         self._loss: Callable[..., Tensor] = self.loss
         if how := "default" if self.compile_with is True else self.compile_with:
             options: dict[str, Any] = {"mode" if how in _MODES else "backend": how}
@@ -123,9 +164,13 @@ class AdamModule(OperatorModule):
         )
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if self.trainer.lr_scheduler_configs:
+            return
         rate = self.lr * self.schedule(self.current_epoch, budget_used(self.trainer))
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = rate
+            is_still_ours = group["lr"] == group.get(_SCHEDULED)
+            if is_still_ours:
+                group["lr"] = group[_SCHEDULED] = rate
 
     def training_step(self, batch: Trajectories) -> Tensor:
         step, *space = self.data.splits.spacing
@@ -135,6 +180,11 @@ class AdamModule(OperatorModule):
         return loss
 
     def loss(self, batch: Trajectories, spacing: tuple[float, ...]) -> Tensor:
-        """Return this rank's part of the batch's mean relative error."""
-        prediction = self.surrogate.respond(batch, spacing)
-        return batch.share * sample_losses(self.surrogate, prediction, batch).mean()
+        """Return this rank's part of the batch's mean loss."""
+        return batch.share * self.loss_of(self.surrogate, batch, spacing)
+
+    def loss_of(
+        self, surrogate: Surrogate, batch: Trajectories, spacing: tuple[float, ...]
+    ) -> Tensor:
+        """Return any surrogate's mean loss on a batch."""
+        return self.criterion(surrogate, surrogate.respond(batch, spacing), batch, spacing).mean()

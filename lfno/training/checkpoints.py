@@ -13,6 +13,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lfno.files import write_bytes
 from lfno.inference import checkpoint as checkpoint_format
+from lfno.training import storable
 from lfno.training.module import OperatorModule
 
 
@@ -54,6 +55,7 @@ class BestAndLast(Checkpoint):
         self._saved_at = -math.inf
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        storable.check_trainer(trainer)
         if not trainer.strategy.broadcast((self.folder / "best.ckpt").exists()):
             self.best = math.inf  # The score restored is that of another folder's checkpoint.
 

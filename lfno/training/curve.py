@@ -1,6 +1,7 @@
 """The learning curve, as a CSV file with a row for each epoch."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,6 +21,14 @@ COLUMNS = (
     "val/max_error",
     "val/nrmse",
 )
+
+
+def append_row(path: Path, values: Mapping[str, Any]) -> None:
+    """Add a row to a curve. A column with no value gets NaN."""
+    counts = [int(values[name]) for name in COLUMNS[:2]]
+    others = [f"{float(values.get(name, 'nan')):.7g}" for name in COLUMNS[2:]]
+    with path.open("a") as file:
+        print(*counts, *others, sep=",", file=file)
 
 
 class LearningCurve(Callback):
@@ -52,9 +61,8 @@ class LearningCurve(Callback):
             metrics = {
                 k: v for k, v in trainer.callback_metrics.items() if validated or "val/" not in k
             }
-            values = [f"{float(metrics.get(name, 'nan')):.7g}" for name in COLUMNS[2:]]
-            with self.path.open("a") as file:
-                print(trainer.current_epoch, trainer.global_step, *values, sep=",", file=file)
+            place = {"epoch": trainer.current_epoch, "step": trainer.global_step}
+            append_row(self.path, metrics | place)
 
     def state_dict(self) -> dict[str, Any]:
         return {"seconds": self.seconds}

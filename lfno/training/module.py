@@ -122,10 +122,10 @@ class OperatorModule(LightningModule):
         both = torch.stack([torch.stack(self._losses).mean(), self._first_loss])
         loss, first = self.trainer.strategy.reduce(both).tolist()
         self._losses.clear()
-        if not (math.isfinite(loss) and loss < _DIVERGED * max(first, 1)):
+        if not (math.isfinite(loss) and loss < _DIVERGED * max(abs(first), 1)):
             raise DivergenceError(
                 f"Training diverged: the loss was {loss:.3g} in epoch {self.current_epoch}. Try a "
-                "lower `--model.lr`."
+                "lower `--model.lr`, or `--optimizer.lr`."
             )
         (then, seen), self._since = self._since, (time.perf_counter(), self.samples_seen)
         speed = (self.samples_seen - seen) / (self._since[0] - then)

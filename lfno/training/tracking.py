@@ -25,6 +25,7 @@ MAIN_CURVES = "val/nrmse", "val/rel_l2", "train/loss"
 MORE_CURVES = "val/rmse", "val/max_error", "train/samples_per_second"
 RESULTS = "test/nrmse", "test/rel_l2", "test/rmse", "test/max_error", "train/seconds"
 PICTURES = "prediction", "curve"
+_CLASSES = "operator", "model", "data", "optimizer", "lr_scheduler"
 _NOTHING_OF_THE_HOST = {
     "host": "",
     "console": "off",
@@ -64,9 +65,7 @@ def _start_fit(folder: Path, labels: dict[str, str], options: dict[str, Any], ho
         given = None if callers_run() else os.environ.get("WANDB_RUN_ID")
         write_bytes(known, (given or secrets.token_hex(6)).encode())
     # A sweep owns the keys `task` and `operator`, so the classes get names of their own.
-    config = {
-        f"{k}.class" if k in ("operator", "model", "data") else k: v for k, v in options.items()
-    }
+    config = {f"{k}.class" if k in _CLASSES else k: v for k, v in options.items()}
     resume = "allow" if resumed else None
     run = start(folder, list(labels.values()), host=host, id=known.read_text(), resume=resume)
     run.config.update(without_paths(config | labels), allow_val_change=True)
