@@ -16,6 +16,8 @@ class Traits:
     """It serves records of any length, and not only its training window."""
     has_state: bool = False
     """Its `advance` carries a state between pieces, and its `forward` takes a `start`."""
+    has_observer: bool = False
+    """It is `lfno.Picard`'s state-space model, whose compiled stream can take measurements."""
     streams: bool = False
     """Its `advance` carries a memory between pieces, which is no state that could be estimated."""
     forgets: bool = False
