@@ -11,11 +11,13 @@ import numpy as np
 from numba.core.types.function_type import CompileResultWAP
 
 from lfno.core.dispatch import kernel
+from lfno.dynamics.lanes import inlined
 from lfno.errors import InputError
 from lfno.plugins import import_all
 
-SIGNATURE = numba.types.UniTuple(numba.float64, 3)(numba.float64, numba.float64, numba.float64)
-"""Of a compiled `Element.evaluate`."""
+_FLOATS = numba.types.CPointer(numba.float64)
+SIGNATURE = numba.void(_FLOATS, _FLOATS, numba.float64, numba.intp)
+"""Of `Element.compiled`: (arguments, values, reach, lanes)."""
 
 _defined: dict[str, "Element"] = {}
 
@@ -83,10 +85,26 @@ class Element(ABC):
         """Return first guesses for a new unit: for each, a row of weights for every argument."""
         return [np.stack([signals.plain() for _ in range(self.arguments)]) for _ in range(4)]
 
+    def compiled(self) -> Any:
+        """Return a kernel that evaluates several lanes, and replaces each argument by its slope.
+
+        Argument k of lane j is `arguments[k * lanes + j]`.
+        """
+        evaluate, last = inlined(self.evaluate), self.arguments - 1
+
+        def evaluate_lanes(arguments: Any, values: Any, reach: float, lanes: int) -> None:
+            for j in range(lanes):
+                value, by_a, by_b = evaluate(arguments[j], arguments[last * lanes + j], reach)
+                values[j] = value
+                arguments[last * lanes + j] = by_b
+                arguments[j] = by_a
+
+        return kernel()(evaluate_lanes)
+
     @cached_property
     def address(self) -> int:
-        """Where the marching kernels find `evaluate`, compiled."""
-        self._compiled = kernel()(self.evaluate)  # The code lives as long as this does.
+        """Where the marching kernels find `compiled`."""
+        self._compiled = self.compiled()  # The code lives as long as this does.
         self._compiled.compile(SIGNATURE)
         compiled: Any = CompileResultWAP(self._compiled.overloads[SIGNATURE.args])
         return int(compiled.address)

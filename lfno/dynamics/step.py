@@ -1,6 +1,10 @@
-"""`StateSpace.advance` compiled, in float64: one step, and that step's derivatives."""
+"""`StateSpace.advance` compiled, in float64: one step, and that step's derivatives.
+
+A state holds floats, or lanes for several steps at once. The model always holds floats.
+"""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numba
@@ -9,14 +13,9 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from lfno.core.dispatch import kernel
-from lfno.dynamics.element import SIGNATURE, Element
+from lfno.dynamics.element import Element
+from lfno.dynamics.lanes import LANES, inlined, internal, lanes, loop, widened
 from lfno.dynamics.state_space import SLOTS
-
-# These loops allocate nothing, and counting references to their views would double their cost.
-loop = kernel(_nrt=False)
-inlined = kernel(_nrt=False, forceinline=True)
-
-_WORTH_BLAS = 400  # Multiplications in a matrix product, below which calling BLAS costs more.
 
 
 class Stepper(NamedTuple):
@@ -42,20 +41,36 @@ class Stepper(NamedTuple):
     ) -> "Stepper":
         """Lay out (dynamics, hidden, readout, reach), the units, and an `etd_tableau`."""
         dynamics, hidden, readout, reach = (np.array(x, order="C") for x in weights)
-        coupled = tableau[3, :, :, 0] != 0
-        coupled |= tableau[0, :, :, 1] != 0  # The first alone can underflow.
-        coupled |= coupled.T | np.eye(len(dynamics), dtype=bool)
-        spans = np.stack([coupled.argmax(1), len(coupled) - coupled[:, ::-1].argmax(1)], axis=1)
+        tableau = np.ascontiguousarray(tableau).reshape(4, len(dynamics), -1)
         return cls(
-            dynamics,
-            hidden,
-            readout,
-            reach,
-            np.array([unit.address for unit in units], np.uint64),
-            np.cumsum([0, *(unit.arguments for unit in units)]).astype(np.uint64),
-            np.ascontiguousarray(tableau).reshape(4, len(dynamics), -1),
-            (SLOTS * spans).astype(np.uint64),
+            dynamics, hidden, readout, reach, *_called(tuple(units)), tableau, _spans(tableau)
         )
+
+
+@lru_cache(maxsize=64)  # A search lays out one set of units thousands of times.
+def _called(units: tuple[Element, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return `Stepper.functions` and `Stepper.first_argument`."""
+    addresses = np.array([unit.address for unit in units], np.uint64)
+    return addresses, np.cumsum([0, *(unit.arguments for unit in units)]).astype(np.uint64)
+
+
+@kernel()
+def _spans(tableau: np.ndarray) -> np.ndarray:
+    size = tableau.shape[1]
+    spans = np.empty((size, 2), np.uint64)
+    first = end = 0
+    for a in range(size):
+        end = max(end, a + 1)
+        for b in range(end, size):
+            for source, target in ((a, b), (b, a)):
+                # The transition alone can underflow.
+                if tableau[3, target, SLOTS * source] or tableau[0, target, SLOTS * source + 1]:
+                    end = b + 1
+        if end == a + 1:
+            for member in range(first, end):
+                spans[member, 0], spans[member, 1] = SLOTS * first, SLOTS * end
+            first = end
+    return spans
 
 
 class Stages(NamedTuple):
@@ -114,7 +129,29 @@ def new_derivatives(model: Stepper) -> Derivatives:
     )
 
 
-@inlined
+@internal
+def stages_in_lanes(model: Stepper) -> Stages:
+    """`new_stages`, for a state that holds lanes."""
+    features, slopes, known = new_stages(model)
+    return Stages(widened(features), widened(slopes), widened(known))
+
+
+@internal
+def derivatives_in_lanes(model: Stepper) -> Derivatives:
+    """`new_derivatives`, for a state that holds lanes."""
+    room = new_derivatives(model)
+    return Derivatives(
+        widened(room.by_state),
+        widened(room.by_row),
+        widened(room.by_stage),
+        widened(room.by_known),
+        widened(room.by_unit),
+        room.unit_effects,
+        room.state_effects,
+    )
+
+
+@loop
 def advance(model: Stepper, state: np.ndarray, drive: np.ndarray, stages: Stages) -> None:
     """Take a step from a state, with the (3, input) stage inputs."""
     features, known = stages.features, stages.known
@@ -141,15 +178,11 @@ def advance(model: Stepper, state: np.ndarray, drive: np.ndarray, stages: Stages
 @inlined
 def _evaluate_units(model: Stepper, features: np.ndarray, slopes: np.ndarray) -> None:
     reads = model.hidden.shape[1]
+    for row in range(len(slopes)):
+        slopes[row] = dot(model.hidden[row], features, reads)
     for u in range(len(model.functions)):
-        first, last = model.first_argument[u], model.first_argument[u + 1] - at(1)
-        a = b = dot(model.hidden[first], features, reads)
-        if last != first:
-            b = dot(model.hidden[last], features, reads)
-        value, by_a, by_b = _call(model.functions[u], a, b, model.reach[u])
-        features[at(reads + u)] = value
-        slopes[last] = by_b
-        slopes[first] = by_a
+        first, reach = model.first_argument[u], model.reach[u]
+        _call(model.functions[u], slopes, first, features, at(reads + u), reach)
 
 
 @loop
@@ -184,20 +217,12 @@ def differentiate(model: Stepper, stages: Stages, into: Derivatives) -> None:
 @inlined
 def multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
     """Write a matrix product."""
-    if left.size * right.shape[1] >= _WORTH_BLAS:
-        _blas_multiply(left, right, product)
-        return
     for i in range(len(left)):
         for j in range(right.shape[1]):
             total = 0.0
             for k in range(len(right)):
                 total += left[i, k] * right[k, j]
             product[i, j] = total
-
-
-@kernel(_nrt=True)
-def _blas_multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
-    np.dot(left, right, product)
 
 
 @inlined
@@ -230,12 +255,19 @@ def at(index: int) -> int:
 
 
 @intrinsic
-def _call(typing: Any, address: Any, a: Any, b: Any, reach: Any) -> Any:
-    """Call a compiled element by its address, so that one compiled kernel serves every element."""
+def _call(
+    _: Any, address: Any, slopes: Any, row: Any, features: Any, column: Any, reach: Any
+) -> Any:
+    """Call `Element.compiled` by its address, so that one compiled step serves every element."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        result = context.get_value_type(signature.return_type)
-        kind = ir.FunctionType(result, [ir.DoubleType()] * 3)
-        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def pointer(kind: Any, array: Any, index: Any) -> Any:
+            place = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+            return builder.bitcast(place, ir.DoubleType().as_pointer())
 
-    return SIGNATURE.return_type(numba.uint64, *SIGNATURE.args), generate
+        count = context.get_constant(numba.intp, LANES if slopes.dtype == lanes else 1)
+        given = [pointer(slopes, *values[1:3]), pointer(features, *values[3:5]), values[5], count]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in given])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), given)
+
+    return numba.void(address, slopes, row, features, column, reach), generate

@@ -16,7 +16,7 @@ class Friction(Element):
 
     @staticmethod
     def evaluate(a: Any, b: Any, reach: Any) -> tuple[Any, Any, Any]:
-        inverse = (1 + a * a) ** -0.5
+        inverse = 1 / (1 + a * a) ** 0.5
         return a * inverse, inverse * inverse * inverse, 0 * b
 
     def propose(self, signals: Signals) -> list[np.ndarray]:

@@ -1,12 +1,11 @@
 """A state-space model in the form that the search changes: blocks of poles, and a list of units."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from jaxtyping import Bool, Float
 
 from lfno.dynamics.delays import Tap, dead_steps, taps_for
@@ -14,8 +13,9 @@ from lfno.dynamics.element import Element
 from lfno.dynamics.interpolation import Interpolation
 from lfno.dynamics.picard import UNLIMITED
 from lfno.dynamics.sensitivities import Directions
-from lfno.dynamics.state_space import SLOTS, etd_tableau
+from lfno.dynamics.state_space import SLOTS
 from lfno.dynamics.step import Stepper
+from lfno.dynamics.tableau import tableau_change, tableau_of_blocks
 from lfno.identify.rigs.blocks import Block, Free, Integrator
 
 
@@ -123,31 +123,21 @@ class Model:
 
     def stepper(self, step: float) -> Stepper:
         """Lay the model out for the kernels."""
-        tableau = np.zeros((4, self.size, self.size, SLOTS))
-        parts = _tableaux([block.matrix() for block in self.blocks], step)
-        for part, first, end in zip(parts, self.first_state, self.first_state[1:], strict=False):
-            tableau[:, first:end, first:end] = part
-        reach = np.full(len(self.units), UNLIMITED)
-        return Stepper.of((*self.matrices(), reach), self.units, tableau)
+        matrices, reach = self.matrices(), np.full(len(self.units), UNLIMITED)
+        tableau = tableau_of_blocks(matrices[0], self.first_state, step)
+        return Stepper.of((*matrices, reach), self.units, tableau)
 
     def directions(self, step: float, blocks: Sequence[int], free: np.ndarray) -> Directions:
         """Return what to differentiate by: some blocks' weights, and then the `free` weights."""
-        # A function of [[A, dA], [0, A]] holds its own derivative in the upper right corner.
-        places, doubled = [], []
+        widest = max((self.blocks[index].size for index in blocks), default=1)
+        count = sum(len(self.blocks[index].weights) for index in blocks)
+        places, tangents = [], np.zeros((count, 4, widest, widest, SLOTS))
         for index in blocks:
             block = self.blocks[index]
+            size, matrix = block.size, block.matrix()
             for tangent in block.tangents():
-                places.append((self.first_state[index], block.size))
-                both = np.zeros((2 * block.size, 2 * block.size))
-                both[: block.size, : block.size] = both[block.size :, block.size :] = block.matrix()
-                both[: block.size, block.size :] = tangent
-                doubled.append(both)
-        widest = max((size for _, size in places), default=1)
-        tangents = np.zeros((len(places), 4, widest, widest, SLOTS))
-        for tangent, part, (_, size) in zip(
-            tangents, _tableaux(doubled, step), places, strict=True
-        ):
-            tangent[:, :size, :size] = part[:, :size, size:]
+                tangents[len(places), :, :size, :size] = tableau_change(matrix, tangent, step)
+                places.append((self.first_state[index], size))
         entries = np.argwhere(free)
         scales = np.concatenate([self.rates, np.ones(len(self.weights) - self.size)])
         return Directions(
@@ -231,15 +221,3 @@ class Model:
         if self.sampling.dead_steps:
             parts.append(f"a delay of {max(tap.delay for tap in self.sampling.taps):.4g} samples")
         return ", ".join(parts)
-
-
-def _tableaux(matrices: Sequence[np.ndarray], step: float) -> list[np.ndarray]:
-    """Return each matrix's `etd_tableau`, taking those of one size together."""
-    by_size = defaultdict(list)
-    results: dict[int, np.ndarray] = {}
-    for index, matrix in enumerate(matrices):
-        by_size[len(matrix)].append(index)
-    for indices in by_size.values():
-        stacked = torch.from_numpy(np.stack([matrices[index] for index in indices]))
-        results.update(zip(indices, etd_tableau(stacked, step).numpy(), strict=True))
-    return [results[index] for index in range(len(matrices))]

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float
 
-from lfno.dynamics.marching import march, seconds_a_step
-from lfno.dynamics.sensitivities import Directions, modal_sensitivities, sensitivities
+from lfno.dynamics.marching import march, seconds_to_march
+from lfno.dynamics.sensitivities import Directions, sensitivities
 from lfno.dynamics.threads import in_threads
 from lfno.identify.arrow import Arrow
 from lfno.identify.effort import Effort
@@ -184,7 +184,7 @@ class Simulation:
         self.residuals = residuals
         self.errors = np.sqrt((self.residuals**2).sum(1) / problem.counts)
         self.loss = np.inf if self.blew_up else float((problem.shares * self.errors).sum())
-        problem.effort.charge(5e-4 + 1.3 * seconds_a_step(self.stepper) * windows.steps.sum())
+        problem.effort.charge(5e-4 + seconds_to_march(self.stepper, *windows.drive.shape[:2]))
 
     def times_within(self, misfit: float) -> np.ndarray:
         """Return, for each window, the number of times before a larger misfit."""
@@ -215,7 +215,7 @@ class Simulation:
             ).ravel()
 
         def job(window: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-            jacobian = self._jacobian(window, directions, emphasis[window])
+            jacobian = self.jacobian(window, directions, emphasis[window])
             with np.errstate(all="ignore"):  # Overflow in a chaotic window fails the step.
                 gram, gradient = jacobian.T @ jacobian, weighted(self, window) @ jacobian
             return gram, gradient, jacobian if keep else None
@@ -230,17 +230,17 @@ class Simulation:
         gradient = self._joined(np.stack(gradients))
         return NormalEquations(self._curvature(grams), gradient, pull_back if keep else None)
 
-    def _jacobian(self, window: int, directions: Directions, emphasis: np.ndarray) -> np.ndarray:
+    def jacobian(self, window: int, directions: Directions, emphasis: np.ndarray) -> np.ndarray:
         """Return one window's weighted (residual, unknown) derivatives. Its start comes last."""
         problem, windows = self.problem, self.problem.windows
         times = windows.lengths[window]
-        jacobian = np.empty((times, len(emphasis), problem.width))
-        linear = self.model.is_modal and not self.model.units
-        drive, states = windows.drive[window], self.states[window]
-        differentiate = modal_sensitivities if linear else sensitivities
-        differentiate(self.stepper, directions, drive, states, windows.substeps, jacobian)
-        problem.noise.whiten(jacobian, problem.seen[window, :times])
-        jacobian *= (problem.counted[window, :times] * emphasis)[..., None]
+        drive, states, noise = windows.drive[window], self.states[window], problem.noise
+        counted = problem.counted[window, :times]
+        gains = (counted | bool(noise.order)) * emphasis
+        jacobian = sensitivities(self.stepper, directions, drive, states, windows.substeps, gains)
+        if noise.order:
+            noise.whiten(jacobian, problem.seen[window, :times])
+            jacobian[~counted] = 0.0
         return jacobian.reshape(-1, problem.width)
 
     def _joined(self, gradients: Float[np.ndarray, "window unknown"]) -> np.ndarray:
