@@ -37,6 +37,8 @@ class Evidence:
     """How many weights the model has, if the data determines fewer than that."""
     surprise: float | None = None
     """The negative log likelihood of the training residual, once its own colour is allowed for."""
+    least_gain: float = LEAST_GAIN
+    """The share of the error that a change must gain, however sure it is."""
 
     @property
     def nominal(self) -> float:
@@ -76,7 +78,7 @@ def is_better(challenger: Evidence, incumbent: Evidence) -> bool:
     count = smaller.observations
     gain = incumbent.log_error(count) - challenger.log_error(count)
     extra = challenger.freedom - incumbent.freedom
-    margin = max(_by_chance(abs(extra), smaller), LEAST_GAIN)
+    margin = max(_by_chance(abs(extra), smaller), smaller.least_gain)
     larger = incumbent if smaller is challenger else challenger
     if not _is_confirmed(smaller, larger):
         margin += _DOUBT * abs(extra) / count
