@@ -214,8 +214,8 @@ def test_a_users_loss_gets_what_it_names():
 
 def test_a_neuralop_model_trains_and_loads(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["neuralop_fno.py", "20"])
+    monkeypatch.setattr(sys, "argv", ["neuralop_fno.py", "40"])
     runpy.run_path(
         str(Path(__file__).parents[2] / "examples" / "neuralop_fno.py"), run_name="__main__"
     )
-    assert float(capsys.readouterr().out.split()[-1]) < 0.7  # Untrained, it scores about 1.
+    assert float(capsys.readouterr().out.split()[-1]) < 0.5  # Untrained, it scores about 1.
