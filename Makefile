@@ -16,5 +16,5 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,formats]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,formats,onnx]'
 	touch $@

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from lfno.core.spectral import SpectralConv as SpectralConv
     from lfno.dynamics.field_picard import FieldPicard as FieldPicard
     from lfno.dynamics.picard import Picard as Picard
+    from lfno.exporting.formats import export as export
     from lfno.inference.checkpoint import load as load
     from lfno.inference.checkpoint import save as save
     from lfno.inference.linearisation import linearise as linearise
@@ -49,6 +50,7 @@ _HOMES = {
     "SpectralConv": "core.spectral",
     "Surrogate": "inference.surrogate",
     "construct": "parabolic.construction",
+    "export": "exporting.formats",
     "fit": "runs.python",
     "linearise": "inference.linearisation",
     "load": "inference.checkpoint",

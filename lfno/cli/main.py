@@ -24,6 +24,7 @@ COMMANDS = {
     "test": "Score a run on its test split, or on other data.",
     "predict": "Apply a run to the inputs in a file.",
     "inspect": "Show what a run has learned: modes, poles, and the parts of a response.",
+    "export": "Write a run as C, as an FMU or as ONNX, checked against its predictions.",
     "construct": "Build an operator for a parabolic equation to a tolerance, with no training.",
     "compare": "Tabulate and plot several runs, as an HTML report.",
     "grid": "Fit a grid of tasks, operators and seeds, skipping finished runs.",

@@ -1,0 +1,1 @@
+"""Writing a surrogate for use outside Python: as C, as an FMU, or as ONNX."""
