@@ -23,6 +23,7 @@ import scipy.io
 
 import lfno
 from datamodules import PDEFunction, SimulatedData
+from lfno.estimates import Estimate
 from lfno.inference import equation
 
 PDE_FIND = {
@@ -53,7 +54,7 @@ def fit(**arguments: object) -> lfno.Surrogate:
         return lfno.fit(**arguments, operator="picard", run_dir=Path(folder, "run"))
 
 
-def coefficients(surrogate: lfno.Surrogate) -> dict[str, equation.Coefficient]:
+def coefficients(surrogate: lfno.Surrogate) -> dict[str, Estimate]:
     """Return the terms of the one species, called u. A profile counts as a wrong term."""
     name, side = next(iter(equation.coefficients(surrogate).items()))
     found = {term.replace(name, "u"): x for term, x in side.items()}

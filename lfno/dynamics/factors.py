@@ -11,7 +11,7 @@ from lfno.dynamics.term import AXES, Fields, Notation, Term, Values, Vocabulary
 
 # The numbers of shapes along each axis that a profile may have, by the box's axes. Each is odd, so
 # that a sine comes with its cosine, and about doubles the last.
-_PROFILE_SIZES = {1: (3, 5, 9, 17), 2: (3, 5), 3: (3,)}
+_PROFILE_SIZES = {1: (3, 5, 9, 17, 33), 2: (3, 5, 9), 3: (3,)}
 
 
 @dataclass(frozen=True)

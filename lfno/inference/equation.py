@@ -1,10 +1,12 @@
 """The equation that a field surrogate has learned, in the data's names and units."""
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from dataclasses import replace
 from itertools import cycle
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -13,19 +15,15 @@ from jaxtyping import Float
 from lfno.dynamics.calculus import OnGrid
 from lfno.dynamics.field_picard import FieldPicard
 from lfno.dynamics.term import Entry, Fields, Notation
-from lfno.inference.surrogate import Surrogate
+from lfno.estimates import Estimate
+
+if TYPE_CHECKING:
+    from lfno.inference.surrogate import Surrogate
 
 _PROFILE_LETTERS = "abcdegh"
 _FAINT = 1e-4  # On the unit scale, a smaller part of the spectrum changes no visible digit.
 _EXACT = 2e-3  # A right equation misses less than this, given the errors of grids and solvers.
 _USUAL_DEGREE = 3  # Higher powers are seldom physics, and often the series of another function.
-
-
-class Coefficient(NamedTuple):
-    """A fitted number and its standard deviation, which is NaN if it was given or is unknown."""
-
-    value: float
-    deviation: float = math.nan
 
 
 class Profile(NamedTuple):
@@ -37,7 +35,7 @@ class Profile(NamedTuple):
     values: Float[np.ndarray, "*grid"]
 
 
-def coefficients(surrogate: Surrogate) -> dict[str, dict[str, Coefficient]]:
+def coefficients(surrogate: Surrogate) -> dict[str, dict[str, Estimate]]:
     """Return each species' terms by their text, but for those that have a profile."""
     operator, notation = surrogate.operator, _notation(surrogate)
     names = notation.variables[: operator.species]
@@ -128,17 +126,24 @@ def why_approximate(surrogate: Surrogate) -> str | None:
     return None
 
 
-def _entries(operator: FieldPicard) -> dict[Entry, Coefficient]:
+def explains_its_data(surrogate: Surrogate) -> bool:
+    """Whether plain terms left nothing but noise in the training data, from estimated starts."""
+    operator = surrogate.operator
+    is_measured = operator.has_named_terms and not operator.unexplained.isnan()
+    return is_measured and why_approximate(surrogate) is None
+
+
+def _entries(operator: FieldPicard) -> dict[Entry, Estimate]:
     learned = operator.reaction.physical()
     deviations = (
         operator.deviations.tolist() if operator.has_named_terms else [math.nan] * len(learned)
     )
     pairs = zip(learned.items(), deviations, strict=True)
-    fitted = {entry: Coefficient(value, deviation) for (entry, value), deviation in pairs}
-    return {entry: Coefficient(value) for entry, value in operator.reaction.known.items()} | fitted
+    fitted = {entry: Estimate(value, deviation) for (entry, value), deviation in pairs}
+    return {entry: Estimate(value) for entry, value in operator.reaction.known.items()} | fitted
 
 
-def _power_law(operator: FieldPicard, species: int, name: str) -> dict[str, Coefficient]:
+def _power_law(operator: FieldPicard, species: int, name: str) -> dict[str, Estimate]:
     log_rate, power, bend, damping = operator.spectrum[species].tolist()
     terms = {}
     if operator.form.has_power_law:
@@ -150,7 +155,7 @@ def _power_law(operator: FieldPicard, species: int, name: str) -> dict[str, Coef
             terms[f"(-∇²)^{power / 2:.4g} {name}"] = -leading * bend / root
     if abs(damping) > _FAINT:
         terms[f"∂{name}/∂t"] = -damping / operator.duration
-    return {term: Coefficient(value) for term, value in terms.items()}
+    return {term: Estimate(value) for term, value in terms.items()}
 
 
 def _notation(surrogate: Surrogate) -> Notation:

@@ -16,8 +16,13 @@ from lfno.verdict import Grade
 
 
 def show(surrogate: Surrogate, splits: Splits, grade: Grade, anyway: bool) -> dict[str, Figure]:
-    """Print the equation of a good fit. Wrong terms can mimic a system roughly, so no other's."""
-    if grade != "good":
+    """Print an equation that holds. Wrong terms can mimic a system roughly, so no other."""
+    if grade == "rough" and equation.explains_its_data(surrogate):
+        print(
+            "The verdict is rough, so the test does not confirm this equation. On the training "
+            "data it leaves only noise. A prediction from a noisy frame carries that noise along."
+        )
+    elif grade != "good":
         print(f"No equation was found: the verdict is {grade}, so the terms are not the system's.")
         if not anyway:
             print("`--anyway` shows them.")

@@ -239,6 +239,7 @@ def test_the_normal_equations_give_the_gradient_in_weights_and_starts():
     surrogate.operator.reaction.coefficients.data[:] = torch.tensor([0.2, -0.5, 0.1])
     shots = Shots.of(surrogate, data, STEP)
     starts = {"patterns": torch.tensor(waves(3)[:, None]), "amplitudes": torch.randn(2, 3).double()}
+    starts["first"] = shots.target[:, :, 0]
     sizes = natural_sizes(surrogate.operator, shots)
     problem = Problem(surrogate.operator, Shots(**vars(shots) | starts), sizes, Effort())
     vector = problem.vector()

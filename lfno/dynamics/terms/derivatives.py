@@ -11,8 +11,9 @@ class Derivatives(Term):
 
     @classmethod
     def candidates(cls, vocabulary: Vocabulary, species: int) -> Iterator[Term | Sequence[Term]]:
-        states = [Variable.of(vocabulary, index) for index in range(vocabulary.species)]
-        inputs = [Variable.of(vocabulary, index) for index in vocabulary.inputs]
+        # From zero, however far that is: a depth or a density carries a flux with all of its size.
+        states = [Variable(index) for index in range(vocabulary.species)]
+        inputs = [Variable(index) for index in vocabulary.inputs]
         own, slopes = _derivatives(vocabulary, species), _slopes(vocabulary, species)
         yield from own
         for variable in [states[species], *inputs]:

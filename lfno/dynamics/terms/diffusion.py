@@ -16,9 +16,9 @@ class Diffusion(Term):
 
     @classmethod
     def candidates(cls, vocabulary: Vocabulary, species: int) -> Iterator[Term | Sequence[Term]]:
-        own, laplacian = Variable.of(vocabulary, species), Derivative.across(vocabulary, species, 2)
+        own, laplacian = Variable(species), Derivative.across(vocabulary, species, 2)
         for index in range(len(vocabulary.origins)):
-            yield cls(Variable.of(vocabulary, index), laplacian)
+            yield cls(Variable(index), laplacian)
         yield cls(Product.of(own, own), laplacian)
         for other in range(vocabulary.species):
             if other != species:

@@ -14,10 +14,10 @@ from lfno.dynamics.naming import squeezed
 from lfno.dynamics.term import Entry, Group, library
 from lfno.errors import InputError
 from lfno.identify.effort import Effort
-from lfno.identify.evidence import Evidence
+from lfno.identify.evidence import LEAST_GAIN, Evidence
 from lfno.identify.fields import geometry
 from lfno.identify.fields.geometry import Options
-from lfno.identify.fields.model import Model, natural_sizes, observations, store_deviations
+from lfno.identify.fields.model import Model, natural_sizes, observations
 from lfno.identify.fields.noise import shared_power
 from lfno.identify.fields.observed import LONGEST, Observed
 from lfno.identify.fields.shots import Shots
@@ -34,6 +34,7 @@ _GAIN = 0.05  # A descent has converged once three steps gain less. Refinement f
 # Models are compared on about so many values, past which a run costs more than its overhead.
 _SEARCHED_VALUES, _FEWEST_SHOTS, _MOST_SHOTS = 2**15, 3, 8
 _WEAK_VALUES = 2**18  # The weak form is cheap, so it sees more.
+_MOST_WEAK_SHAPES = 27  # Its bumps blur finer profiles, which a later move offers.
 # Within this factor of the tolerance, what is left is mostly the error of the data's own solver.
 _NEARLY, _SHARE_FOR_THE_LAST_DIGIT = 5.0, 0.1
 _GROWING = 8, 3  # A cold start is fitted to one part in so many of each shot, before the whole.
@@ -75,11 +76,11 @@ class Fitter:
             return False
         return True
 
-    def lay_out(self, piece: int | None) -> None:
+    def lay_out(self, piece: int | None, box: Box | None = None) -> None:
         """Choose the few shots that models are compared on: pieces so long, or whole samples."""
         self.piece = piece
         train, validation = (
-            self.data.shots(x, piece) for x in (self.data.train, self.data.validation)
+            self.data.shots(x, piece, box) for x in (self.data.train, self.data.validation)
         )
         count = min(max(_SEARCHED_VALUES // train.size, _FEWEST_SHOTS), _MOST_SHOTS)
         self.shots = train.varied(count), validation.varied(-(-count // 2))
@@ -148,7 +149,8 @@ class Fitter:
         """Return the regression on the library of an operator whose species are all observed."""
         key = operator.vocabulary, operator.order, operator.box.closed, *_stand_ins(operator)
         if key not in self._weak_forms:
-            groups, required = self.library(operator), self.required(operator)
+            groups = [x for x in self.library(operator) if len(x) <= _MOST_WEAK_SHAPES]
+            required = self.required(operator)
             self._weak_forms[key] = WeakForm(
                 operator, self.smooth, groups, required, self.data.noise, self.effort
             )
@@ -176,8 +178,8 @@ class Fitter:
     def as_it_is(self, model: Model) -> Model:
         """Judge a model with no fit, by its training shots alone."""
         simulation = self.simulate(model)
-        error, count = simulation.loss, observations(simulation)
-        evidence = Evidence(error, error, len(model.equation), count, 1.0)
+        error, count, least_gain = simulation.loss, observations(simulation), self.data.least_gain
+        evidence = Evidence(error, error, len(model.equation), count, 1.0, least_gain=least_gain)
         return Model(model.surrogate, model.train, model.validation, evidence)
 
     def fit(self, model: Model, steps: int = STEPS, gain: float = _GAIN) -> Model:
@@ -190,9 +192,9 @@ class Fitter:
             validation = starts.store(self._descend(starts, 1).weights)
         simulation = problem(solution.weights)
         checked, count = self.simulate(model, validation), observations(simulation)
-        store_deviations(simulation, solution, count)
         held_out = checked.problem.counted / problem.counted
         evidence = Evidence(simulation.loss, checked.loss, len(problem.names), count, held_out)
+        evidence = replace(evidence, least_gain=self.data.least_gain)
         return Model(model.surrogate, train, validation, evidence, shared_power(simulation.misfit))
 
     def fit_from_afar(self, model: Model, steps: int = STEPS) -> Model:
@@ -215,7 +217,7 @@ class Fitter:
             problem.vector(),
             prior=problem.prior(),
             steps=steps,
-            gain=gain,
+            gain=gain * self.data.least_gain / LEAST_GAIN,
             enough=self.tolerance / 2,
         )
 

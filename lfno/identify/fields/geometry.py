@@ -1,12 +1,14 @@
 """What a field's data shows directly: plausible boundaries, its start, and its smoothness."""
 
 import math
+from functools import lru_cache
 from itertools import islice, product
 from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
+from numpy.polynomial.legendre import legvander
 from torch import Tensor
 
 from lfno.core.space.box import Box
@@ -16,6 +18,7 @@ from lfno.data import DataSpec
 from lfno.dynamics import lift
 from lfno.dynamics.calculus import slope_matrix
 from lfno.dynamics.field_picard import FieldPicard
+from lfno.identify.fields.noise import SURE
 from lfno.identify.fields.shots import Shots
 
 Options = dict[str, Any]
@@ -24,7 +27,7 @@ _STILL = 0.04  # An end that moves this little, beside the points near it, may b
 _NEAR = 6  # Those points span one part in so many of the side.
 _SEAM = 3.0  # Ends may be joined if the join is at most this much rougher than the rest.
 _REPEATED = 0.1  # A last point this close to the first, in steps between neighbours, may repeat it.
-_SURE = 4.0  # Standard errors of the noise that do not count as motion.
+_THIRD_DIFFERENCE = math.comb(6, 3)  # What it multiplies the power of white noise by.
 _MOST_BOUNDARIES = 12  # Each costs a simulation.
 _HELD_WELL = 1e-3  # The first modes may miss this share of the data. Refinement adds the rest.
 _FEWEST_MODES, _CHEAP_MODES = 8, 24  # Below the second, a mode more costs no time.
@@ -47,7 +50,7 @@ def boundaries(shots: Shots, noise: float) -> list[Options]:
 
 def _ends(shots: Shots, axis: int, noise: float) -> list[Options]:
     series = shots.target[:, :, 1:].movedim(3 + axis, -1)
-    joined = []
+    joined, doubtful = [], []
     apart, close = _power(series[..., 0] - series[..., -1]), _REPEATED**2 * _power(series.diff())
     readings = [True, False] if apart <= close else [False]
     if close < apart <= close + 2 * _noise_power(noise, series[..., 0].numel()):
@@ -55,15 +58,22 @@ def _ends(shots: Shots, axis: int, noise: float) -> list[Options]:
     for closed in readings:
         ring = series[..., :-1] if closed else series
         seam = torch.cat([ring[..., -3:], ring[..., :3]], dim=-1)
-        if _power(seam.diff(n=3)) <= _SEAM**2 * _power(series.diff(n=3)):
-            joined.append({"boundary": ["periodic"] * 2, "closed": closed})
+        at_seam, usual = _power(seam.diff(n=3)), _power(series.diff(n=3))
+        if at_seam <= _SEAM**2 * usual:
+            # Noise makes the rest look rough too, but its share of that is known.
+            of_noise = _THIRD_DIFFERENCE * noise**2
+            allowed = _THIRD_DIFFERENCE * _noise_power(noise, series[..., 0].numel())
+            is_likely = at_seam <= _SEAM**2 * max(usual - of_noise, 0) + allowed
+            reading = {"boundary": ["periodic"] * 2, "closed": closed}
+            (joined if is_likely else doubtful).append(reading)
     walls = [
         _walls(shots, series.flip(-1) if end else series, 2 * axis + end, noise) for end in (0, 1)
     ]
-    return joined + [
+    walled = [
         {"boundary": [left, right], "driven": from_left + from_right}
         for (left, from_left), (right, from_right) in product(*walls)
     ]
+    return [*joined, *walled, *doubtful]
 
 
 def _walls(shots: Shots, series: Tensor, face: int, noise: float) -> list[tuple[End, list[Any]]]:
@@ -100,24 +110,30 @@ def modes_needed(shots: Shots, options: Options, noise: float) -> Options:
     missed_by_half = dict.fromkeys(sizes, 0.0)
     for axis, (left, right) in enumerate(box.ends):
         rows = fields.movedim(3 + axis, -1).flatten(0, -2)
-        x = np.linspace(0, 1, rows.shape[1], endpoint=left != "periodic")
+        points = rows.shape[1]
         for kind, counts in sizes.items():
             waves = left == "periodic" or (kind == "trigonometric" and left == right != "robin")
-            missed = _missed(
-                rows, functions("eigen" if waves else "legendre", len(x), x, left), noise
-            )
+            missed = _missed(rows, _orthonormal(points, left if waves else None), noise)
             counts.append(_count_needed(missed, _HELD_WELL**2 * power))
-            missed_by_half[kind] += missed[len(x) // 2]
+            missed_by_half[kind] += missed[points // 2]
     kind = min(sizes, key=lambda kind: (missed_by_half[kind], math.prod(sizes[kind])))
     # Noise hides the short waves that a nonlinearity makes, and that carry its energy away.
     is_hidden = noise**2 > _HELD_WELL**2 * power
     return {"kind": kind, "size": [3 * n // 2 if is_hidden else n for n in sizes[kind]]}
 
 
-def _missed(rows: Tensor, family: np.ndarray, noise: float) -> np.ndarray:
+@lru_cache(maxsize=8)
+def _orthonormal(points: int, end: End | None) -> Float[Tensor, "point function"]:
+    """Return the waves between two such ends, or else polynomials, made orthonormal on a grid."""
+    x = np.linspace(0, 1, points, endpoint=end != "periodic")
+    family = functions("eigen", points, x, end).T if end else legvander(2 * x - 1, points - 1)
+    return torch.linalg.qr(torch.from_numpy(family)).Q
+
+
+def _missed(rows: Tensor, family: Tensor, noise: float) -> np.ndarray:
     """Return the power beyond noise that is left by the first 0, 1, 2 and more functions."""
     points = rows.shape[1]
-    power = (rows @ torch.linalg.qr(torch.from_numpy(family).T).Q).square().mean(0).numpy()
+    power = (rows @ family).square().mean(0).numpy()
     of_noise = [count * _noise_power(noise, count * len(rows)) for count in range(points, 0, -1)]
     return (power[::-1].cumsum()[::-1] - of_noise).clip(0) / points
 
@@ -210,7 +226,7 @@ def _regress(targets: Tensor, inputs: Tensor) -> Float[Tensor, "target input+1"]
 
 def _noise_power(noise: float, count: int) -> float:
     """Return the most that the mean square of so many values of noise is likely to be."""
-    return noise**2 * (1 + _SURE * math.sqrt(2 / count) + _STILL)
+    return noise**2 * (1 + SURE * math.sqrt(2 / count) + _STILL)
 
 
 def _power(values: Tensor) -> float:

@@ -13,10 +13,10 @@ from lfno.identify.effort import Effort
 from lfno.identify.fields.fitter import Fitter
 from lfno.identify.fields.model import Model
 from lfno.identify.fields.move import moves
-from lfno.identify.fields.observed import LONGEST, Observed
+from lfno.identify.fields.observed import Observed
 from lfno.identify.fields.opening import first_model, linear_model
 from lfno.identify.fields.refinement import FieldRefinement
-from lfno.identify.fields.resolution import resolved
+from lfno.identify.fields.resolution import resolved, unbiased
 from lfno.identify.method import Found, Method, Refinement
 from lfno.identify.search import improve
 from lfno.inference.blueprint import Blueprint
@@ -28,6 +28,7 @@ _BUDGET_AN_AXIS = 75.0  # A fit on a line then ends within two minutes.
 _FEWEST_FRAMES = 2
 # Which terms exist depends on the boundary and the species, which are not known yet.
 _UNNAMED: dict[str, Any] = {"terms": [], "known": None, "driven": None}
+_LONGEST_PIECE = 256  # Frames. Over more, a start costs next to no precision.
 _PREDICTABLE = 1.2  # A longer piece that a rough start misses by more is too chaotic to descend on.
 
 
@@ -56,9 +57,9 @@ class FieldMethod(Method):
             best, stop = improve(
                 first, moves(fitter), effort, tolerance=tolerance, prepare=partial(resolved, fitter)
             )
-            best = _on_longer_pieces(fitter, best)
-            linear = linear_model(fitter, best)
-        return Found(best.surrogate, linear.surrogate, stop, {"piece": fitter.piece})
+            best, notes = _on_longer_pieces(fitter, best)
+            linear, best = linear_model(fitter, best), unbiased(fitter, best, notes["piece"])
+        return Found(best.surrogate, linear.surrogate, stop, notes)
 
     def refinement(self, surrogate: Surrogate, notes: dict[str, Any]) -> Refinement:
         return FieldRefinement(surrogate, self._observed(surrogate), notes, self.tolerance)
@@ -68,18 +69,21 @@ class FieldMethod(Method):
         return Observed(surrogate, data.train, data.validation, data.spacing[0])
 
 
-def _on_longer_pieces(fitter: Fitter, model: Model) -> Model:
-    """Lengthen the pieces for as long as only noise is left, since each start costs precision."""
-    while (piece := fitter.piece) and piece < min(LONGEST, fitter.data.train.steps):
+def _on_longer_pieces(fitter: Fitter, model: Model) -> tuple[Model, dict[str, Any]]:
+    """Lengthen the pieces for as long as only noise is left, since each start costs precision.
+
+    Return the model, and the notes on its pieces from which a refinement goes on.
+    """
+    notes: dict[str, Any] = {"piece": fitter.piece}
+    while (piece := fitter.piece) and piece < min(_LONGEST_PIECE, fitter.data.train.steps):
         if not (model.leaves_only_noise and fitter.effort.left):
             break
-        fitter.lay_out(2 * piece)
+        fitter.lay_out(2 * piece, model.operator.box)
         train, validation = fitter.shots
         longer = fitter.as_it_is(replace(fitter.changed(model), train=train, validation=validation))
         if longer.evidence.training < _PREDICTABLE * model.evidence.training:
             longer = fitter.fit(longer)
         if not longer.leaves_only_noise:
-            fitter.lay_out(piece)
             break
-        model = longer
-    return model
+        model, notes = longer, {"piece": 2 * piece, "amplitudes": longer.train.amplitudes}
+    return model, notes

@@ -1,7 +1,7 @@
 """A field operator as a search holds it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -90,10 +90,9 @@ def natural_sizes(operator: FieldPicard, smooth: Shots) -> Weights:
 def observations(simulation: Simulation) -> float:
     """Return the independent values in a simulation's misfit, less those that its starts took."""
     problem, amplitudes = simulation.problem, simulation.shots.amplitudes
-    fitted = simulation.residuals.shape[1] / simulation.shots.size
     spent = 0 if amplitudes is None else amplitudes.numel() / problem.counted
     count = independent_values(simulation.misfit, problem.counted)
-    return min(count, fitted * problem.counted) * max(1 - spent, 1 / count)
+    return min(count, problem.fitted) * max(1 - spent, 1 / count)
 
 
 def store_deviations(simulation: Simulation, solution: Solution, count: float) -> None:
@@ -101,7 +100,19 @@ def store_deviations(simulation: Simulation, solution: Solution, count: float) -
     problem = simulation.problem
     if solution.information is None or not problem.operator.has_named_terms:
         return
-    deviations = np.sqrt(np.diag(solution.covariance(count)).clip(0)) * problem.sizes()
+    covariance = solution.covariance(count) + _from_held_starts(simulation, solution.information)
+    deviations = np.sqrt(np.diag(covariance).clip(0)) * problem.sizes()
     own: Tensor = torch.from_numpy(deviations[np.array(problem.names) == "reaction.coefficients"])
     problem.operator.deviations.copy_(own)
     problem.operator.unexplained.fill_(simulation.loss * math.sqrt(shared_power(simulation.misfit)))
+
+
+def _from_held_starts(simulation: Simulation, information: np.ndarray) -> np.ndarray | float:
+    """Return the covariance that comes from the noise in starts which the fit took as exact."""
+    shots = simulation.shots
+    if shots.patterns is None or shots.amplitudes is not None:
+        return 0.0
+    freed = replace(shots, amplitudes=shots.patterns.new_zeros(len(shots), len(shots.patterns)))
+    arms = Simulation(simulation.problem, simulation.shared, freed).linearise().curvature.arms
+    shifts = np.linalg.solve(information, np.concatenate(arms).T)
+    return shifts @ shifts.T

@@ -20,6 +20,8 @@ class FieldMove(ABC):
     """Lower ranks are tried first. The shipped moves run from 10 to 90."""
     simplifies: ClassVar[bool] = False
     """Whether it is still worth trying on a model that is good enough."""
+    sees_through_noise: ClassVar[bool] = False
+    """Whether it is still worth trying on a model whose misfit looks like white noise."""
     changes: ClassVar[tuple[str, ...]] = ()
     """Options of the operator. If the user gave any of them, the move is left out."""
 
@@ -42,5 +44,6 @@ def moves(fitter: Fitter) -> list[Move[Model]]:
 
 
 def _unless_futile(move: FieldMove, fitter: Fitter, model: Model) -> Iterator[Model]:
-    if move.simplifies or not (model.leaves_only_noise or fitter.is_content(model)):
+    is_hidden = model.leaves_only_noise and not move.sees_through_noise
+    if move.simplifies or not (is_hidden or fitter.is_content(model)):
         yield from move.propose(fitter, model)

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+from lfno.core.space.box import Box
 from lfno.data import Trajectories
 from lfno.dynamics.field_picard import FieldPicard
-from lfno.identify.fields import geometry
-from lfno.identify.fields.noise import Smoother, noise_level
+from lfno.identify.evidence import LEAST_GAIN
+from lfno.identify.fields import geometry, overlaps
+from lfno.identify.fields.noise import noise_level
 from lfno.identify.fields.shots import Shots
+from lfno.identify.fields.smoother import Smoother
 from lfno.inference.surrogate import Surrogate
 
 LONGEST = 128
@@ -17,21 +20,29 @@ PIECE = 32
 _MOST_VALUES = 2**22  # That are looked at, of each split.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 256  # However large or small they are.
 _NOISY = 3e-4  # Less noise in a start does less harm than the grid between its points.
-_MOST_PATTERNS = 200  # Each costs a simulation in every step of a fit.
+_LOUD = 0.2  # Under more noise, a term that matters changes the error by less than `LEAST_GAIN`.
 
 
 class Observed:
-    """Samples on the unit scale."""
+    """Samples on the unit scale, in which no frame comes twice."""
 
     def __init__(
         self, surrogate: Surrogate, train: Trajectories, validation: Trajectories, step: float
     ) -> None:
-        self.train, self.validation = (_spread(surrogate, x, step) for x in (train, validation))
-        noise = noise_level(self.train.target)
-        self.noise = float(noise.square().mean().sqrt())
+        splits = train, validation
+        self.train, self.validation = (
+            _spread(surrogate, overlaps.thinned(x), step) for x in splits
+        )
+        self._noises = noise_level(self.train.target)
+        self.noise = float(self._noises.square().mean().sqrt())
         self.is_noisy = self.noise > _NOISY
-        self._smoother = Smoother(self.train.target, noise) if self.is_noisy else None
+        self.least_gain = LEAST_GAIN * (_LOUD / max(self.noise, _LOUD)) ** 2
         self.copied_start = geometry.copied_start(surrogate.spec, self.train)
+        # Each noisy start costs precision, and one frame says nothing that the others do not.
+        if self.is_noisy and self.copied_start is not None and not surrogate.spec.history:
+            self.train, self.validation = (
+                _spread(surrogate, overlaps.joined(x), step) for x in splits
+            )
 
     @property
     def is_long(self) -> bool:
@@ -50,16 +61,16 @@ class Observed:
 
     def smoothed(self, shots: Shots) -> Shots:
         """Take most of the noise out of the targets."""
-        return replace(shots, target=self._smoother(shots.target)) if self._smoother else shots
-
-    def shots(self, samples: Shots, piece: int | None) -> Shots:
-        """Lay samples out for a fit. A noisy start is estimated, or if that is dear, smoothed."""
-        shots = samples.cut(piece) if piece else samples.until(LONGEST)
-        if self._smoother is None or not (piece or self.copied_start is not None):
+        if not self.is_noisy:
             return shots
-        if self._smoother.kept.sum() <= _MOST_PATTERNS:
-            return self._smoother.with_estimated_starts(shots)
-        return replace(shots, first=self._smoother(shots.target[:, :, :1])[:, :, 0])
+        return replace(shots, target=Smoother(self.train.target, self._noises)(shots.target))
+
+    def shots(self, samples: Shots, piece: int | None, box: Box | None = None) -> Shots:
+        """Lay samples out for a fit. Noisy starts are estimated, to suit any `box`."""
+        shots = samples.cut(piece) if piece else samples.until(LONGEST)
+        if self.is_noisy and (piece or self.copied_start is not None):
+            return Smoother(self.train.target, self._noises, box).with_starts(shots)
+        return shots
 
 
 def _spread(surrogate: Surrogate, samples: Trajectories, step: float) -> Shots:

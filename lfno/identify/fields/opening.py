@@ -43,7 +43,7 @@ def first_model(fitter: Fitter) -> Model:
         regressed += [_weak_form(fitter, base | form).simplest() for form in forms[1:]]
     if len(regressed) == 1 or not is_better(regressed[1].evidence, regressed[0].evidence):
         forms = forms[:1]
-    elif regressed[1].evidence.training <= _EXPLAINED:
+    elif regressed[1].evidence.training <= _EXPLAINED and not is_explained:
         forms = forms[1:]
     shows_its_state = all(form["order"] == 1 for form in forms)
     if shows_its_state and fitter.data.is_long and (is_explained or fitter.data.is_scarce):
@@ -113,11 +113,15 @@ def _fitted(fitter: Fitter, form: Options) -> Model:
         equation = weak_form.simplest(allowed).equation
         if frozenset(equation) not in (frozenset(model.equation) for model in trials):
             model = with_contracting_window(fitter, fitter.build(settings[0], equation))
+            periodic = model.operator.vocabulary.periodic
             # Noise in a start hides how good an equation is, until the start has been estimated.
+            # So does a profile that the bumps leave open near a wall.
             has_starts = model.train.amplitudes is not None
-            trials[fitter.fit(model, _FEW_STEPS) if has_starts else fitter.as_it_is(model)] = (
-                allowed
+            is_open = any(x.term.shape for x in equation) and not all(periodic)
+            trial = (
+                fitter.fit(model, _FEW_STEPS) if has_starts or is_open else fitter.as_it_is(model)
             )
+            trials[trial] = allowed
     for trial in trials:
         log.debug("%6.1f %s: %s", fitter.effort.spent, trial, trial.evidence)
     first = best_of(trials)

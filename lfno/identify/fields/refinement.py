@@ -1,6 +1,5 @@
 """The descent on more of the data, after a search has chosen the terms."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,8 @@ from lfno.inference.surrogate import Surrogate
 
 _WORK_A_STEP = 2.5  # A step takes as many shots as about this much work allows.
 _FEWEST_SHOTS = 4  # However dear they are, since fewer would say less than the search saw.
+_STEPS_WITH_STARTS = 6
+_GAIN, _UNSURE = 1e-3, 10.0  # It ends at this share of the loss, or in χ² if that is less.
 _MOST_EXACT_SHOTS = 16  # With no noise to average out, more would say the same.
 
 
@@ -31,7 +32,7 @@ class FieldRefinement(Refinement):
         shows_its_state = operator.order == 1 and operator.species == len(operator.readout)
         needs_cutting = shows_its_state and data.is_long and data.is_scarce
         piece = notes.get("piece", PIECE if needs_cutting else None)
-        shots = data.shots(data.train, piece)
+        shots = data.shots(data.train, piece, operator.box)
         self._sizes = natural_sizes(operator, data.smoothed(shots[:_FEWEST_SHOTS]))
         if not data.is_noisy:
             shots = shots.varied(_MOST_EXACT_SHOTS)
@@ -39,8 +40,8 @@ class FieldRefinement(Refinement):
             Problem(operator, shots, self._sizes, Effort())
         )
         self._shots = shots.varied(count)
-        if notes.get("amplitudes") is not None:
-            self._shots = replace(self._shots, amplitudes=notes["amplitudes"].cpu())
+        if (known := notes.get("amplitudes")) is not None and self._shots.amplitudes is not None:
+            self._shots.amplitudes[: len(known)] = known[:count]  # A search saw the first few.
         self._notes = {
             "piece": piece,
             "shots": count,
@@ -54,7 +55,9 @@ class FieldRefinement(Refinement):
             problem,
             problem.vector(),
             prior=problem.prior(),
-            steps=1,
+            # New starts are rough, and until they settle the coefficients make up for them.
+            steps=1 if self._shots.amplitudes is None else _STEPS_WITH_STARTS,
+            gain=min(_GAIN, _UNSURE / problem.counted),
             damping=self._notes["damping"],
         )
         self._shots, self._notes["damping"] = problem.store(solution.weights), solution.damping

@@ -73,7 +73,13 @@ class Regression:
                 beam = sorted(grown.values(), key=_cost)[:_BEAM]
                 if step in (steps // 2, steps):
                     self.eliminate(beam[0].groups)
-        return self._best(frozenset().union(*groups))
+        columns = frozenset().union(*groups)
+        # A profile that is flat does the work of one column, and keeps that one out of the beam.
+        for subset in self._best(columns):
+            for large in [group for group in subset.groups if len(group) > 1]:
+                rest = [group for group in subset.groups if large.isdisjoint(group)]
+                self.additions(self.subset(rest), singles)
+        return self._best(columns)
 
     def additions(self, subset: Subset, groups: Sequence[Columns]) -> list[Subset]:
         """Return the few best ways to add one group, the best first."""

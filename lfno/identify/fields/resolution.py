@@ -10,7 +10,7 @@ from lfno.identify.evidence import LEAST_GAIN, is_better
 from lfno.identify.fields.fitter import Fitter
 from lfno.identify.fields.geometry import Options
 from lfno.identify.fields.model import Model
-from lfno.identify.fields.simulation import Problem
+from lfno.identify.fields.simulation import Problem, Simulation
 
 _MORE_MODES = 1.35  # The factor of one refinement, which about doubles the work in two dimensions.
 _MODES_A_POINT = 3  # More could only follow detail that the grid leaves open.
@@ -22,6 +22,7 @@ _LOST = 0.5  # A model this far off is wrong or blows up, and finer steps would 
 _OF_THE_ERROR = 0.25  # A smaller numerical error adds under 3% to a model's own.
 _WALLS = "dirichlet", "neumann"  # Between two alike, either kind of eigenfunction can serve.
 _TESTED_SHOTS = 4  # A numerical error shows on any few.
+_LAST_REFINEMENTS = 3  # Near a wall the response may never settle, and each one slows the model.
 _POLISHING_STEPS = 4  # The weights were right, but for what they made up for.
 
 
@@ -57,29 +58,51 @@ def resolved(fitter: Fitter, model: Model) -> Model:
     return model
 
 
+def unbiased(fitter: Fitter, model: Model, piece: int | None) -> Model:
+    """Refine a model that leaves only noise, which hides errors that still bias a coefficient."""
+    if model.train.band is None or not model.leaves_only_noise:
+        return model
+    # The search's own starts suit any boundary, and so have steps that no modes would resolve.
+    shots = fitter.data.shots(fitter.data.train, piece, model.operator.box)
+    here = fitter.simulate(model, shots[:_TESTED_SHOTS])
+    matters = here.loss / math.sqrt(model.evidence.observations)
+    for _ in range(_LAST_REFINEMENTS):
+        if not (finer := _finer(fitter, model, here, matters)):
+            break
+        model, here = finer
+    return model
+
+
 def _fine_enough(fitter: Fitter, model: Model) -> Model:
     """Refine, with the same weights, until the response stops moving or the error stops falling."""
     # An error of 1 / √n of the noise can move a coefficient by one standard deviation.
     share = np.clip(1 / math.sqrt(model.evidence.observations), _FINEST_SHARE, _OF_THE_ERROR)
-    shots = model.train[:_TESTED_SHOTS]
-    here = fitter.simulate(model, shots)
+    here = fitter.simulate(model, model.train[:_TESTED_SHOTS])
     while fitter.effort.left > 0:
-        matters, change = max(share * here.loss, _OF_THE_ERROR * fitter.tolerance), Options()
-        for alternatives in _refinements(fitter, model):
-            trials = [fitter.changed(model, **options) for options in alternatives]
-            runs = [fitter.simulate(trial, shots) for trial in trials]
-            best = int(runs[-1].loss < (1 - LEAST_GAIN) * runs[0].loss)
-            if (runs[best].residuals - here.residuals).norm() > matters:
-                change, finer = change | alternatives[best], (trials[best], runs[best])
-        if not change:
+        matters = max(share * here.loss, _OF_THE_ERROR * fitter.tolerance)
+        if not (finer := _finer(fitter, model, here, matters)):
             break
-        if {"size", "max_step"} <= change.keys():
-            trial = fitter.changed(model, **change)
-            finer = trial, fitter.simulate(trial, shots)
         before, (model, here) = here.loss, finer
         if here.loss > before / 2:
             break  # The weights now hold it back, and a fit will show whether more would help.
     return model
+
+
+def _finer(
+    fitter: Fitter, model: Model, here: Simulation, matters: float
+) -> tuple[Model, Simulation] | None:
+    """Refine space, time or both, where that moves the response by more than `matters`."""
+    change, finer = Options(), None
+    for alternatives in _refinements(fitter, model):
+        trials = [fitter.changed(model, **options) for options in alternatives]
+        runs = [fitter.simulate(trial, here.shots) for trial in trials]
+        best = int(runs[-1].loss < (1 - LEAST_GAIN) * runs[0].loss)
+        if (runs[best].residuals - here.residuals).norm() > matters:
+            change, finer = change | alternatives[best], (trials[best], runs[best])
+    if {"size", "max_step"} <= change.keys():
+        trial = fitter.changed(model, **change)
+        return trial, fitter.simulate(trial, here.shots)
+    return finer
 
 
 def _refinements(fitter: Fitter, model: Model) -> Iterator[list[Options]]:

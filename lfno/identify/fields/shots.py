@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -14,6 +14,15 @@ from lfno.inference.surrogate import Surrogate
 
 _BY_SHOT = "signal", "initial", "target", "weights", "first", "amplitudes"
 _IN_TIME = "signal", "target", "weights"
+
+
+class Band(NamedTuple):
+    """The waves in space that stand above the noise."""
+
+    waves: Float[Tensor, "wave output *grid"]
+    """Orthonormal."""
+    outside: float
+    """The RMS of the rest of the data."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +37,15 @@ class Shots:
     """Zero where the target does not count."""
     step: float
     first: Float[Tensor, "shot output *grid"] | None = None
-    """Starts that are taken as they are."""
+    """The starts as measured."""
     patterns: Float[Tensor, "pattern output *grid"] | None = None
+    """The ways in which those may be wrong. With no amplitudes, each has its likely size."""
     amplitudes: Float[Tensor, "shot pattern"] | None = None
-    """Starts that are estimated, as sums of the patterns. Each is about 1, before the data."""
+    """How much of each pattern a fit has added to each start."""
+    spreads: Float[Tensor, " pattern"] | None = None
+    """How large the amplitudes are likely to be."""
+    band: Band | None = None
+    """The waves that a fit compares, if not all."""
 
     @classmethod
     def of(cls, surrogate: Surrogate, batch: Trajectories, step: float) -> "Shots":
@@ -93,6 +107,6 @@ class Shots:
 
     def starts(self) -> Float[Tensor, "... shot output grid"] | None:
         """Return the observed species at time 0, or None if the operator has to say."""
-        if self.amplitudes is None or self.patterns is None:
+        if self.first is None or self.amplitudes is None or self.patterns is None:
             return self.first
-        return torch.tensordot(self.amplitudes, self.patterns, 1)
+        return self.first + torch.tensordot(self.amplitudes, self.patterns, 1)

@@ -52,7 +52,12 @@ class Problem:
         self.names = [name for name, sizes in self._sizes.items() for _ in sizes]
         """The parameter that each shared weight belongs to."""
         self.counted = int(shots.weights.count_nonzero())
-        self._rows = _rows_to_fit(shots.size)
+        self._rows = None if shots.band else _rows_to_fit(shots.size)
+        self.fitted = self.counted * (1 if self._rows is None else len(self._rows) / shots.size)
+        """How many of the values that count are fitted."""
+        weight = float(shots.weights.norm()) / math.sqrt(max(self.counted, 1))
+        self.ignored = weight * shots.band.outside if shots.band else 0.0
+        """The part of the RMS error that is noise outside the shots' band."""
 
     def vector(self) -> np.ndarray:
         """Return the unknowns as the operator and the shots have them."""
@@ -63,8 +68,11 @@ class Problem:
 
     def prior(self) -> np.ndarray:
         """Return each unknown's pull to zero: none on the equation, and its spread's on a start."""
-        starts = 0 if self.shots.amplitudes is None else self.shots.amplitudes.numel()
-        return np.r_[np.zeros(len(self.names)), np.full(starts, 1 / max(self.counted, 1))]
+        shots = self.shots
+        if shots.amplitudes is None or shots.spreads is None:
+            return np.zeros(len(self.names))
+        pulls = 1 / (max(self.counted, 1) * shots.spreads.square())
+        return np.r_[np.zeros(len(self.names)), pulls.repeat(len(shots))]
 
     def sizes(self) -> np.ndarray:
         """Return what each shared weight is multiplied by to give the operator's."""
@@ -121,6 +129,9 @@ class Problem:
 
     def rows(self, misfit: Tensor) -> Float[Tensor, "... shot row"]:
         """Return the values that are fitted, scaled so that their norm is the RMS error."""
+        if band := self.shots.band:
+            frames = misfit.flatten(3 - self.shots.target.ndim).transpose(-3, -2).flatten(-2)
+            return (frames @ band.waves.flatten(1).T).flatten(-2) / math.sqrt(max(self.counted, 1))
         rows = misfit.flatten(1 - self.shots.target.ndim)
         if self._rows is not None:
             rows = rows[..., self._rows]
@@ -145,7 +156,7 @@ class Simulation:
         self.problem, self.shared, self.shots = problem, shared, shots
         self.misfit, self.windows = problem.misfit(shared, shots)
         self.residuals = problem.rows(self.misfit)
-        self.loss = float(self.residuals.norm())
+        self.loss = math.hypot(self.residuals.norm(), problem.ignored)
 
     def linearise(self) -> NormalEquations:
         """Return the normal equations of log(loss), from differences between nudged copies."""

@@ -176,8 +176,9 @@ def _sums(
     """Return each term's sum against every bump, and those of the species' derivatives in time."""
     target = operator.box.open(shots.target)
     filtered = min(max(math.sqrt(noise), _LEAST_FILTERED), _MOST_FILTERED)
+    axes = list(enumerate([False, *operator.vocabulary.periodic], start=2))
     while True:
-        in_time, *in_space = bumps = [_bumps(target, k, filtered) for k in range(2, target.ndim)]
+        in_time, *in_space = bumps = [_bumps(target, *axis, filtered) for axis in axes]
         rows = len(shots) * math.prod(each.shape[1] for each in bumps)
         if rows >= _FEWEST_ROWS or (filtered := filtered / 2) < _LEAST_FILTERED:
             break
@@ -202,7 +203,9 @@ def _sums(
     return dict(zip(terms, summed(by_frame[operator.species :], in_time), strict=True)), rates
 
 
-def _bumps(fields: Tensor, axis: int, filtered: float) -> Float[Tensor, "point bump"]:
+def _bumps(
+    fields: Tensor, axis: int, periodic: bool, filtered: float
+) -> Float[Tensor, "point bump"]:
     """Return bumps along an axis, each of which sums to 1."""
     points = fields.shape[axis]
     series = fields.movedim(axis, -1).reshape(-1, points).numpy()
@@ -214,8 +217,11 @@ def _bumps(fields: Tensor, axis: int, filtered: float) -> Float[Tensor, "point b
     # A short axis gets a blunter bump, and still room for several.
     radius = min(deviation * math.sqrt(2 * _SMOOTHNESS + 3), max(points / 4, 1.5))
     exponent = np.clip(((radius / deviation) ** 2 - 3) / 2, min(radius - 0.5, 4), _SMOOTHNESS)
-    room = max(points - 2 * radius, 0.0)
-    count = 1 + math.ceil(room * math.sqrt(2 * exponent + 3) / (_APART * radius))
-    centres = (points - 1) / 2 + np.linspace(-room / 2, room / 2, count)
-    bumps = (1 - ((np.arange(points)[:, None] - centres) / radius) ** 2).clip(0) ** exponent
+    room = points if periodic else max(points - 2 * radius, 0.0)
+    gaps = math.ceil(room * math.sqrt(2 * exponent + 3) / (_APART * radius))
+    centres = (points - 1) / 2 + np.linspace(-room / 2, room / 2, 1 + gaps)
+    offsets = np.arange(points)[:, None] - centres
+    if periodic:  # They go all the way round, or a profile could be anything where the ends join.
+        offsets = (offsets[:, 1:] + points / 2) % points - points / 2
+    bumps = (1 - (offsets / radius) ** 2).clip(0) ** exponent
     return torch.from_numpy(bumps / bumps.sum(0))

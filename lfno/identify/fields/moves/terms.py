@@ -31,7 +31,7 @@ class DropTerms(FieldMove):
 class AddTerms(FieldMove):
     """Offer what the weak form suggests, and then the fluxes that it cannot see."""
 
-    rank, changes = 30, ("terms",)
+    rank, sees_through_noise, changes = 30, True, ("terms",)
 
     def propose(self, fitter: Fitter, model: Model) -> Iterator[Model]:
         operator = model.operator
@@ -43,6 +43,20 @@ class AddTerms(FieldMove):
         if fluxes := fitter.fluxes(model):
             # Waves meet the boundary with no slope, so they cannot carry a flux.
             yield from reselect(fitter, model, fluxes, kind="polynomial")
+
+
+class FinerProfiles(FieldMove):
+    """Offer each profile its next set of shapes, whose detail the weak form's bumps blur."""
+
+    rank, changes = 15, ("terms",)
+
+    def propose(self, fitter: Fitter, model: Model) -> Iterator[Model]:
+        present, finer = model.equation.keys(), {}
+        for group in sorted(fitter.library(model.operator), key=len):
+            if group[0] in present and not present >= set(group):
+                finer.setdefault(group[0], group)
+        for group in finer.values():
+            yield from reselect(fitter, model, [group])
 
 
 class _Choice(NamedTuple):
