@@ -13,17 +13,19 @@ from typing import Any, cast
 import numpy as np
 
 from datamodules.files import finding, writers
-from datamodules.files.readers import ArrayFile, TableOptions
+from datamodules.files.readers import ArrayFile, Arrays, TableOptions
 from datamodules.records.predictions import Prediction
 from datamodules.records.queries import OPTIONS, Query
 from lfno.core.grid import check_at_least
 from lfno.errors import FailedModelWarning, InputError
+from lfno.inference import intervals
 from lfno.inference.checkpoint import load
 from lfno.inference.surrogate import Surrogate, describe_out_of_range
 from lfno.reporting.run import Run
 from lfno.reporting.trust import check_config
 
 _TABLE_OPTIONS = [option.name for option in fields(TableOptions)]
+_SUFFIXES = "", "_low", "_high"  # Of the names of a response, and of the edges of its band.
 
 
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
@@ -34,7 +36,9 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     source, target = given["input"], given["output"]
     if target.suffix:
         writers.check_output(target)
-    surrogate, config = _load(given["run"])
+    surrogate, config = load_run(given["run"])
+    if "interval" in given:
+        intervals.check_level(surrogate, given["interval"])
     stored = config.get("data", {}).get("init_args", {})
     query = Query(surrogate.spec, stored if "path" in stored else {}, given)
     table = TableOptions(**{k: x for k, x in query.options.items() if k in _TABLE_OPTIONS})
@@ -76,39 +80,65 @@ def _predict(surrogate: Surrogate, query: Query, file: ArrayFile, output: Path) 
     source = request.source
     for note in source.notes:
         print(f"lfno: note: {file.path}: {note}", file=sys.stderr)
-    responses, ranges = [], []
+    responses, ranges, bands = [], [], []
+    grid = {"steps": query.options.get("steps"), "spacing": source.spacing}
     for inputs in request.calls:
         if (measured := inputs.get("measured")) is not None:
             count = measured.shape[2]
             print(f"{file.path}: the initial state is estimated from the first {count} outputs")
-        response, in_range = surrogate.predict(
-            **inputs, steps=query.options.get("steps"), spacing=source.spacing, return_in_range=True
-        )
+        response, in_range = surrogate.predict(**inputs, **grid, return_in_range=True)
         responses.append(response)
         ranges.append(in_range)
-    response, in_range = request.gather(responses, ranges)
-    units = [spec.unit("response", k) for k in range(response.shape[1])]
-    prediction = Prediction(source, response, query.channel_names, units, request.first)
+        if level := query.given.get("interval"):
+            bands.append(intervals.band(surrogate, response, level, **inputs, **grid))
+    units = [spec.unit("response", k) for k in range(spec.channels("response"))]
+    predictions = {}
+    for suffix, parts in zip(_SUFFIXES, [responses, *zip(*bands, strict=True)], strict=False):
+        response, in_range = request.gather(parts, ranges)
+        predictions[suffix] = Prediction(
+            source, response, query.channel_names, units, request.first
+        )
     if writers.is_table(output):
         same = output.suffix.lower() == file.source.suffix.lower()
-        columns, known = prediction.as_table()
+        columns, known = _table(predictions)
         writers.write_arrays(
             output, columns, file.dialect if same else None, known, overwrite=False
         )
     else:
-        arrays, known = prediction.as_arrays(query.outputs)
-        standard = {
-            "response": prediction.response,
-            "in_range": in_range,
-            "spacing": np.array(source.spacing),
-        }
+        arrays, known = _arrays(predictions, query.outputs)
+        standard = {f"response{suffix}": x.response for suffix, x in predictions.items()}
+        standard |= {"in_range": in_range, "spacing": np.array(source.spacing)}
         writers.write_arrays(output, standard | arrays | standard, units=known, overwrite=False)
-    print(f"{output}: response {prediction.response.shape}")
+    print(f"{output}: response {predictions[''].response.shape}")
     if not in_range.all():
         print(f"lfno: warning: {describe_out_of_range(in_range)}", file=sys.stderr)
 
 
-def _load(path: Path) -> tuple[Surrogate, dict[str, Any]]:
+def _table(predictions: dict[str, Prediction]) -> tuple[Arrays, dict[str, str | None]]:
+    """Return the columns and their units, with the edges of any band after the outputs."""
+    columns, known = predictions[""].as_table()
+    for suffix in list(predictions)[1:]:
+        edge = predictions[suffix]
+        own, _ = edge.as_table()
+        for name, unit in zip(edge.names, edge.channel_units, strict=True):
+            columns[name + suffix], known[name + suffix] = own[name], unit
+    return columns, known
+
+
+def _arrays(
+    predictions: dict[str, Prediction], outputs: list[str]
+) -> tuple[Arrays, dict[str, str | None]]:
+    """Return the arrays and their units, with the edges of any band."""
+    arrays, known = predictions[""].as_arrays(outputs)
+    names = ["response", *(output.replace("/", "_") for output in outputs)]
+    for suffix, prediction in predictions.items():
+        own, _ = prediction.as_arrays(outputs)
+        arrays |= {name + suffix: own[name] for name in names if name in own}
+        known |= {name + suffix: known[name] for name in names if name in known}
+    return arrays, known
+
+
+def load_run(path: Path) -> tuple[Surrogate, dict[str, Any]]:
     """Load a run folder or a checkpoint, and the config beside it if there is one."""
     run = Run.at(path)
     config = run.read_config() if run.has_config() else {"operator": {}}
@@ -139,6 +169,12 @@ def _parser() -> ArgumentParser:
             f"--data.{option}", dest=option, type=kind, help="as for `lfno fit --task file`"
         )
     parser.add_argument("--steps", type=int, help="times to predict, where there is no forcing")
+    parser.add_argument(
+        "--interval",
+        type=float,
+        metavar="LEVEL",
+        help="also write NAME_low and NAME_high, which hold this share of measured outputs",
+    )
     return parser
 
 

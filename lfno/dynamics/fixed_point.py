@@ -1,10 +1,7 @@
 """Two routes to z = exp(At) z₀ + ∫ exp(A(t - τ)) N(z, f)(τ) dτ: iterate it, or march through it."""
 
-import math
-from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -13,6 +10,7 @@ from lfno.core.dispatch import as_array, tuned_path
 from lfno.dynamics import marching
 from lfno.dynamics.state_space import StateSpace, etd_tableau
 from lfno.dynamics.step import Stepper
+from lfno.dynamics.tableau import tableau as compiled_tableau
 
 _BLOCK = 2**13  # Steps differentiated at a time, so that the temporaries stay in cache.
 
@@ -65,15 +63,9 @@ def march(model: StateSpace, start: Tensor, drive: Tensor, step: float) -> tuple
 
 def stepper(model: StateSpace, step: float) -> Stepper:
     """Lay a model on the CPU out for the kernels."""
-    tableau = _remembered_tableau(as_array(model.linear).tobytes(), step)
-    return Stepper.of(list(map(as_array, model[:-1])), model.units, tableau)
-
-
-@lru_cache(maxsize=64)  # Enough for every member of an ensemble.
-def _remembered_tableau(linear: bytes, step: float) -> np.ndarray:
-    """Its matrix exponentials cost as much as marching two thousand steps."""
-    matrix = torch.tensor(np.frombuffer(linear))
-    return etd_tableau(matrix.view(math.isqrt(len(matrix)), -1), step).numpy()
+    weights = list(map(as_array, model[:-1]))
+    tableau = compiled_tableau(weights[0][:, : len(model.dynamics)], step)
+    return Stepper.of(weights, model.units, tableau)
 
 
 def _run_kernel(model: Stepper, start: Tensor, drive: Tensor) -> tuple[Tensor, Tensor]:

@@ -78,7 +78,9 @@ class Picard(nn.Module):
             `lfno fit` takes `rest` for long records; a bare module has `learned`.
     """
 
-    traits = Traits(causal=True, any_duration=True, has_state=True, inspected_as="modes")
+    traits = Traits(
+        causal=True, any_duration=True, has_state=True, has_observer=True, inspected_as="modes"
+    )
     reach: Tensor
     hidden_mask: Tensor
     readout_mask: Tensor
@@ -234,7 +236,7 @@ class Picard(nn.Module):
             responses.append(outputs.mT)
         kept = inputs[:, :, max(0, end + 1 - HISTORY - delays.memory(self.taps, step)) :]
         carry = Carry(torch.cat(finals, dim=1), kept, length - 1 - end)
-        return self._median(responses).to(signal), carry
+        return self.median_of(responses).to(signal), carry
 
     def _iterated(
         self, signal: Tensor, spacing: Spacing | None, iterations: int, beginning: _Beginning
@@ -249,7 +251,7 @@ class Picard(nn.Module):
                     member, member.state_space(), drive, step, beginning, solve
                 )
                 responses.append(outputs.mT)
-        return self._median(responses).to(signal.dtype)
+        return self.median_of(responses).to(signal.dtype)
 
     def _begin(
         self,
@@ -303,8 +305,8 @@ class Picard(nn.Module):
         ]
         return torch.from_numpy(np.stack(states))
 
-    def _median(self, responses: list[Tensor]) -> Tensor:
-        """A member that blows up has no say."""
+    def median_of(self, responses: list[Tensor]) -> Tensor:
+        """Join the members' responses. One that blows up has no say."""
         if len(responses) == 1:
             return responses[0]
         stacked = torch.stack(responses)

@@ -42,15 +42,18 @@ class StateSpace(NamedTuple):
         phi = torch.cat([state, inputs, torch.ones_like(state[..., :1])], dim=-1)
         return torch.cat([phi, *(value for _, (value, *_) in self._evaluated(phi))], dim=-1)
 
-    def jacobian(self, state: Tensor, inputs: Tensor) -> Float[Tensor, "... state state"]:
-        """Return the derivative of dz/dt by z."""
+    def slopes(self, state: Tensor, inputs: Tensor) -> Float[Tensor, "... feature state+input+1"]:
+        """Return the derivative of e by φ."""
         phi = torch.cat([state, inputs, torch.ones_like(state[..., :1])], dim=-1)
-        size = len(self.dynamics)
-        by_state = [state.new_zeros(*state.shape[:-1], 0, size)]
+        parts = [torch.diag_embed(torch.ones_like(phi))]
         for rows, (_, *slopes) in self._evaluated(phi):
             by_argument = torch.stack(torch.broadcast_tensors(*slopes), dim=-1)
-            by_state.append((by_argument[..., None] * rows[..., :size]).sum(-2))
-        return self.linear + self.dynamics[:, phi.shape[-1] :] @ torch.cat(by_state, dim=-2)
+            parts.append((by_argument[..., None] * rows).sum(-2))
+        return torch.cat(parts, dim=-2)
+
+    def jacobian(self, state: Tensor, inputs: Tensor) -> Float[Tensor, "... state state"]:
+        """Return the derivative of dz/dt by z."""
+        return self.dynamics @ self.slopes(state, inputs)[..., : len(self.dynamics)]
 
     def _evaluated(self, phi: Tensor) -> Iterator[tuple[Tensor, tuple[Tensor, ...]]]:
         """For each run of like units, yield their rows of `hidden`, and their values and slopes."""

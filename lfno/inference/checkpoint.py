@@ -22,6 +22,7 @@ from lfno.files import write_bytes
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.migration import FORMAT, migrated
 from lfno.inference.surrogate import Surrogate
+from lfno.inference.uncertainty import Uncertainty
 
 _PREFIX = "surrogate."
 
@@ -36,6 +37,7 @@ def describe(surrogate: Surrogate) -> dict[str, Any]:
         "options": json.dumps(surrogate.blueprint.all_options()),
         "spec": asdict(surrogate.spec),
         "metrics": json.dumps(surrogate.metrics),
+        "uncertainty": surrogate.uncertainty and surrogate.uncertainty.stored(),
     }
 
 
@@ -93,6 +95,11 @@ def record_metrics(path: Path, metrics: dict[str, Any]) -> None:
     write(checkpoint, path)
 
 
+def record_results(path: Path, surrogate: Surrogate) -> None:
+    """Add the metrics and the uncertainty of the surrogate that has a checkpoint's weights."""
+    write(read(path) | {"lfno": describe(surrogate)}, path)
+
+
 def restore(checkpoint: dict[str, Any], operator: type[nn.Module] | None = None) -> Surrogate:
     """Rebuild the surrogate in a checkpoint, in the precision it was trained in."""
     entry = migrated(checkpoint["lfno"])
@@ -107,6 +114,8 @@ def restore(checkpoint: dict[str, Any], operator: type[nn.Module] | None = None)
     with torch.random.fork_rng(devices=[]):
         surrogate = Surrogate(blueprint, DataSpec.from_dict(entry["spec"]))
     surrogate.metrics = json.loads(entry["metrics"])
+    if stored := entry.get("uncertainty"):
+        surrogate.uncertainty = Uncertainty.from_stored(stored)
     weights = checkpoint["state_dict"].items()
     surrogate.load_state_dict(
         {key.removeprefix(_PREFIX): value for key, value in weights if key.startswith(_PREFIX)},

@@ -16,8 +16,11 @@ class Normaliser(nn.Module):
     def __init__(self, statistics: Statistics) -> None:
         super().__init__()
         columns = [statistics.centre, statistics.deviation, statistics.low, statistics.high]
+        centre, deviation, low, high = torch.tensor(columns, dtype=torch.float64)
+        margin = _MARGIN * (high - low) + 1e-6 * deviation
         # No buffer: `module.float()` must not round a large offset.
-        self._table = torch.tensor(columns, dtype=torch.float64)
+        self.table = torch.stack([centre, deviation, low - margin, high + margin])
+        """Each channel's centre and deviation, and the least and the most that is in range."""
         smallest, largest = _FLOAT32_SIZES
         self.needs_float64 = not all(
             abs(centre) < _FAR_OFF * deviation and smallest < deviation < largest
@@ -43,13 +46,11 @@ class Normaliser(nn.Module):
 
     def in_range(self, values: Tensor) -> Tensor:
         """Return, for each sample, whether it stays within the range seen in training."""
-        _, deviation, low, high = self._like(values)
-        margin = _MARGIN * (high - low) + 1e-6 * deviation
+        *_, low, high = self._like(values)
         if not values.numel():
             return values.new_ones(len(values), dtype=torch.bool)
         rows = values.reshape(*values.shape[:2], -1)
-        low, high = (low - margin).flatten(), (high + margin).flatten()
-        return ((rows.amin(2) >= low) & (rows.amax(2) <= high)).all(1)
+        return ((rows.amin(2) >= low.flatten()) & (rows.amax(2) <= high.flatten())).all(1)
 
     def _like(self, values: Tensor) -> tuple[Tensor, ...]:
         # Integers and half precision must not round the table.
@@ -58,6 +59,6 @@ class Normaliser(nn.Module):
         key = dtype, values.device, values.ndim
         if key not in self._placed:
             with torch.inference_mode(False):
-                table = self._table.to(dtype).to(values.device, copy=True)
+                table = self.table.to(dtype).to(values.device, copy=True)
                 self._placed[key] = table.view(4, -1, *[1] * (values.ndim - 2)).unbind()
         return self._placed[key]

@@ -13,19 +13,19 @@ from torch import Tensor, nn
 
 from lfno.core.grid import Spacing, check_spacing
 from lfno.data import INPUTS, MAX_VALUES, DataSpec, Trajectories
-from lfno.errors import (
-    DivergenceError,
-    ExtrapolationWarning,
-    FailedModelWarning,
-    InputError,
-    LeftBallError,
-)
+from lfno.errors import ExtrapolationWarning, FailedModelWarning, InputError
+from lfno.estimates import Estimate
 from lfno.excitation import too_fast
-from lfno.inference import layout
+from lfno.inference import intervals, layout
 from lfno.inference.blueprint import Blueprint
+from lfno.inference.checks import check_measured, divergence
+from lfno.inference.estimates import estimates_of
 from lfno.inference.long_records import in_windows
 from lfno.inference.normaliser import Normaliser
+from lfno.inference.rigs.forecast import forecast
+from lfno.inference.rigs.stream import RigStream
 from lfno.inference.stream import Stream
+from lfno.inference.uncertainty import Uncertainty
 from lfno.traits import traits_of
 
 _BLOCK = 2**18  # Steps in a record, above which an operator that forgets is given it in windows.
@@ -43,6 +43,8 @@ class Surrogate(nn.Module):
         self.blueprint, self.spec = blueprint, spec
         self.metrics: dict[str, Any] = {}
         """The results of the fit that gave these weights, with its `verdict` and `findings`."""
+        self.uncertainty: Uncertainty | None = None
+        """What that fit measured of its errors."""
         self.operator: Any = blueprint.build(spec)
         self.traits = traits_of(self.operator)
         arguments = inspect.signature(self.operator.forward).parameters
@@ -120,10 +122,14 @@ class Surrogate(nn.Module):
 
     def decode(self, response: Tensor, given: dict[str, Tensor]) -> Tensor:
         """Return the operator's output in physical units, in the inputs' precision if it can be."""
-        dtype = torch.promote_types(next(iter(given.values())).dtype, torch.float32)
-        if self.normalisers["response"].needs_float64 and response.device.type != "mps":
-            dtype = torch.float64
-        return self.normalisers["response"].decode(response, dtype)
+        return self.normalisers["response"].decode(response, self.response_dtype(given))
+
+    def response_dtype(self, given: dict[str, Tensor]) -> torch.dtype:
+        """Return the precision of the response to some inputs."""
+        first = next(iter(given.values()))
+        if self.normalisers["response"].needs_float64 and first.device.type != "mps":
+            return torch.float64
+        return torch.promote_types(first.dtype, torch.float32)
 
     @overload
     def predict(
@@ -200,7 +206,41 @@ class Surrogate(nn.Module):
         spacing: Spacing | None = None,
     ) -> Stream:
         """Start a record that will be predicted piece by piece, if the operator has a state."""
-        return Stream(self, initial, parameters, spacing)
+        kind = RigStream if self.traits.has_observer else Stream
+        return kind(self, initial, parameters, spacing)
+
+    def interval(
+        self, forcing: ArrayLike | None = None, *, level: float = 0.9, **inputs: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the low and high edges of a band that holds a share `level` of measured outputs.
+
+        The inputs are those of `predict`.
+        """
+        intervals.check_level(self, level)
+        response = self.predict(forcing, return_in_range=False, **inputs)
+        return intervals.band(self, response, level, forcing=forcing, **inputs)
+
+    def forecast(
+        self,
+        forcing: ArrayLike | None = None,
+        *,
+        measured: ArrayLike,
+        horizon: int = 1,
+        initial: ArrayLike | None = None,
+        parameters: ArrayLike | None = None,
+        spacing: Spacing | None = None,
+    ) -> np.ndarray:
+        """Return the response at each time, from `measured` outputs at least `horizon` steps old.
+
+        NaN is not measured, and nor is any time past the end of `measured`.
+        """
+        given = self.as_tensors(forcing, initial, parameters)
+        return forecast(self, given, self.as_tensor("measured", measured), horizon, spacing)
+
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        """The model's constants, terms, modes and delays by name, with their deviations."""
+        return estimates_of(self)
 
     def no_observer(self) -> InputError:
         """Return the refusal of measurements, for an operator that cannot follow them."""
@@ -211,27 +251,20 @@ class Surrogate(nn.Module):
 
     def as_tensors(self, *inputs: ArrayLike | None) -> dict[str, Tensor]:
         """Turn the forcing, initial state and parameters into finite tensors on this device."""
-        return {role: self._as_tensor(role, values) for role, values in _present(*inputs).items()}
+        return {role: self.as_tensor(role, values) for role, values in _present(*inputs).items()}
 
-    def _as_tensor(self, name: str, values: Any) -> Tensor:
+    def as_tensor(self, name: str, values: Any) -> Tensor:
+        """Turn one of those, or `measured`, into a tensor."""
         channels = self.spec.names.get("response" if name == "measured" else name, [])
         return layout.as_tensor(name, values, channels).to(next(self.operator.parameters()).device)
 
     def _checked(self, measured: ArrayLike, batch: int, grid: tuple[int, ...]) -> Tensor:
-        values, channels = self._as_tensor("measured", measured), self.spec.channels("response")
+        values = self.as_tensor("measured", measured)
         if not self.takes_measured:
             raise InputError(
                 f"{self.blueprint.kind.__name__} has no state to estimate from `measured`."
             )
-        if (
-            values.ndim != 3
-            or values.shape[:2] != (batch, channels)
-            or not 0 < values.shape[2] <= grid[0]
-        ):
-            raise InputError(
-                f"`measured` must be shaped ({batch}, {channels}, up to {grid[0]}), got "
-                f"{tuple(values.shape)}."
-            )
+        check_measured(values, batch, self.spec.channels("response"), grid[0])
         return values
 
     def in_range(self, tensors: dict[str, Tensor], spacing: Spacing | None = None) -> np.ndarray:
@@ -265,36 +298,11 @@ class Surrogate(nn.Module):
         in_range = self.in_range(given | {"response": response}, spacing)
         if in_range.all():
             return in_range
-        if not (finite := response.isfinite()).all():
-            sample, _, step, *_ = (~finite).nonzero()[0].tolist()
-            if self.traits.stops:
-                one = {role: values[sample : sample + 1] for role, values in given.items()}
-                raise self._left_ball(sample, one, response[sample], step, spacing)
-            raise DivergenceError(
-                f"The prediction for sample {sample} blew up at step {step}: "
-                "its input drives the model far outside the range seen in training."
-            )
+        if not response.isfinite().all():
+            raise divergence(self, given, response, spacing)
         if (warn & ~in_range).any():
             warnings.warn(describe_out_of_range(in_range), ExtrapolationWarning, stacklevel=3)
         return in_range
-
-    def _left_ball(
-        self, sample: int, given: dict[str, Tensor], response: Tensor, step: int, spacing: Spacing
-    ) -> LeftBallError:
-        signal, apart = self.encode(given, response.shape[1:])
-        time, blow_up = self.operator.stop(signal, spacing, **apart) or (step * spacing[0], None)
-        if not self.traits.bounded:
-            message = f"Sample {sample} blows up at time {blow_up or time:.4g}."
-        else:
-            radius = self.operator.bound * self.spec.statistics["response"].deviation[0]
-            verb = (
-                f"leaves the ball |u| <= {radius:.4g} at time {time:.4g}"
-                if time
-                else f"starts outside the ball |u| <= {radius:.4g}"
-            )
-            ending = f", and is growing towards a blow-up at time {blow_up:.4g}" if blow_up else ""
-            message = f"Sample {sample} {verb}{ending}. The operator was built for that ball only."
-        return LeftBallError(message, time, blow_up, response[:, :step].cpu().numpy())
 
     def grid_for(
         self, given: dict[str, Tensor], steps: int | None, spacing: Spacing | None

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,14 +13,17 @@ from datamodules import Splits
 from lfno.data import INPUTS, Trajectories
 from lfno.dynamics import fixed_point
 from lfno.dynamics.picard import Picard
+from lfno.estimates import Estimate
 from lfno.inference.linearisation import OperatingPoint
+from lfno.inference.rigs.modes import delay_estimates, frequency_response, modes_of
 from lfno.inference.surrogate import Surrogate
+from lfno.inspection.horizons import plot_horizons
 from lfno.reporting.plots import MAX_CHANNELS_SHOWN, label, panels, reciprocal
-from lfno.reporting.spectra import transfer
 from lfno.verdict import Grade
 
 _UNDAMPED = 5e-5  # A damping ratio nearer to zero than this prints as zero.
-_STILL = 1e-3  # A pole that moves this little within a window is at zero.
+_BAND = 2  # Deviations to either side of a Bode plot's curves.
+_WIDEST_FACTOR = 100.0  # A gain that is less certain than this is unknown.
 
 
 def show(surrogate: Surrogate, splits: Splits, grade: Grade, anyway: bool) -> dict[str, Figure]:
@@ -30,61 +34,81 @@ def show(surrogate: Surrogate, splits: Splits, grade: Grade, anyway: bool) -> di
     if grade != "good":
         print(f"The fit is {grade}: these are the model's modes, and may not be the system's.")
     point, some = OperatingPoint(surrogate), splits.test[:16].in_time(slice(2**14))
-    _print_modes(surrogate.operator, point)
-    figures = {"nonlinearity": plot_nonlinearity(surrogate, point, some, splits.spacing[0])}
-    return figures | ({"bode": plot_bode(point)} if surrogate.spec.channels("forcing") else {})
+    _print_form(surrogate)
+    _print_modes(surrogate)
+    figures = {
+        "nonlinearity": plot_nonlinearity(surrogate, point, some, splits.spacing[0]),
+        "horizon": plot_horizons(surrogate, splits.test, splits.spacing[0]),
+    }
+    return figures | ({"bode": plot_bode(surrogate)} if surrogate.spec.channels("forcing") else {})
 
 
-def _print_modes(operator: Picard, point: OperatingPoint) -> None:
+def _print_form(surrogate: Surrogate) -> None:
+    operator: Picard = surrogate.operator
     counts = Counter(unit.name for unit in operator.units)
     units = ", ".join(f"{count} {name}" for name, count in counts.items()) or "no"
     ensemble = f"The first of {len(operator.members)} members: " if operator.peers else ""
-    print(f"{ensemble}{point.size} states; {units} units; {operator.interpolation} interpolation")
-    unit = point.spec.unit("axes", 0) or "s"  # A file's times are converted to seconds on reading.
-    cyclic = "Hz" if unit == "s" else f"/{unit}"
+    size = len(operator.dynamics)
+    print(f"{ensemble}{size} states; {units} units; {operator.interpolation} interpolation")
     if operator.integrators:
         print(f"{operator.integrators} integrator(s)")
-    names = point.spec.names
-    for (output, index), delay in np.ndenumerate(
-        operator.delays[:, : point.spec.channels("forcing")]
-    ):
-        if delay:
-            pair = f"{names['forcing'][index]} to {names['response'][output]}"
-            print(f"dead time from {pair}: {delay:.4g} {unit}")
-    print(f"\n{'natural frequency':>32}{'damping ratio':>16}{'share':>8}")
-    modes = point.modes()
-    still = sorted(modes, key=lambda mode: mode.frequency)[: operator.integrators]
-    for mode in modes:
-        if mode in still and mode.frequency * point.spec.extent[0] < _STILL:
-            print(f"{'integrator':>32}{'':16}{mode.share:8.1%}")
+    for name, delay in delay_estimates(surrogate).items():
+        pair = name.removeprefix("delay ")
+        print(f"dead time {pair}: {delay.value:.4g} {_time_unit(surrogate)}{_give_or_take(delay)}")
+
+
+def _print_modes(surrogate: Surrogate) -> None:
+    unit = _time_unit(surrogate)
+    cyclic = "Hz" if unit == "s" else f"/{unit}"
+    print(f"\n{'natural frequency':>32}{'':10}{'damping ratio':>16}{'':10}{'share':>8}")
+    for mode in modes_of(surrogate):
+        if mode.is_integrator:
+            print(f"{'integrator':>32}{'':36}{mode.share:8.1%}")
             continue
+        frequency, damping = mode.frequency, mode.damping
+        in_cycles = Estimate(*(x / (2 * math.pi) for x in frequency))
         print(
-            f"{mode.frequency:11.5g} rad/{unit}{mode.frequency / (2 * math.pi):12.5g} {cyclic}"
-            f"{mode.damping:16.4f}{mode.share:8.1%}",
-            *(["Unstable"] if mode.damping < -_UNDAMPED else []),
+            f"{frequency.value:11.5g} rad/{unit}{in_cycles.value:12.5g} {cyclic}"
+            f"{_give_or_take(in_cycles):10}{damping.value:16.4f}"
+            f"{_give_or_take(damping) if mode.oscillates else '':10}{mode.share:8.1%}",
+            *(["Unstable"] if damping.value < -_UNDAMPED else []),
         )
     print()
 
 
-def plot_bode(point: OperatingPoint) -> Figure:
+def _time_unit(surrogate: Surrogate) -> str:
+    return surrogate.spec.unit("axes", 0) or "s"  # A file's times are converted on reading.
+
+
+def _give_or_take(estimate: Estimate) -> str:
+    return "" if math.isnan(estimate.deviation) else f" ± {estimate.deviation:.2g}"
+
+
+def plot_bode(surrogate: Surrogate) -> Figure:
     """Draw the gain and phase of the linearisation, from each input to each output."""
-    (system, taps), spec = point.tapped(), point.spec
+    spec = surrogate.spec
     frequencies = np.geomspace(0.5 / spec.extent[0], np.pi / spec.spacing[0], 600)
-    lags = np.exp(-1j * frequencies[:, None, None] * [tap.delay for tap in taps])
-    wiring = np.eye(spec.channels("forcing"))[[tap.input for tap in taps]]
-    response = (transfer(system, frequencies) * lags) @ wiring
+    response, of_gain, of_phase = frequency_response(surrogate, frequencies)
+    factors = np.exp(np.minimum(_BAND * of_gain, math.log(_WIDEST_FACTOR)))
+    turns = np.degrees(np.minimum(_BAND * of_phase, np.pi))
     inputs = spec.names["forcing"][:MAX_CHANNELS_SHOWN]
     figure, rows = panels(2, len(inputs), (7, 3))
     for i, (gain, phase) in enumerate(rows.T):
         for o, output in enumerate(spec.names["response"][:MAX_CHANNELS_SHOWN]):
             source = label(inputs[i], spec.units, "forcing", i)
             pair = f"{source} → {label(output, spec.units, 'response', o)}"
-            gain.loglog(frequencies, np.abs(response[:, o, i]), label=pair)
-            phase.semilogx(frequencies, np.degrees(np.unwrap(np.angle(response[:, o, i]))))
+            size, factor, turn = np.abs(response[:, o, i]), factors[:, o, i], turns[:, o, i]
+            angle = np.degrees(np.unwrap(np.angle(response[:, o, i])))
+            gain.loglog(frequencies, size, color=f"C{o}", label=pair)
+            phase.semilogx(frequencies, angle, color=f"C{o}")
+            shading: dict[str, Any] = {"color": f"C{o}", "alpha": 0.3, "linewidth": 0}
+            gain.fill_between(frequencies, size / factor, size * factor, **shading)
+            phase.fill_between(frequencies, angle - turn, angle + turn, **shading)
         for axes in (gain, phase):
-            axes.axvspan(spec.band, frequencies[-1], color="0.92", label="little data")
+            axes.axvspan(spec.band, frequencies[-1], color="0.92", zorder=0, label="little data")
             axes.grid(alpha=0.3)
-        gain.set(ylabel="gain", title="Linearisation about the equilibrium")
+        bands = "" if np.isnan(of_gain).all() else f", ± {_BAND} deviations"
+        gain.set(ylabel="gain", title=f"Linearisation about the equilibrium{bands}")
         phase.set(xlabel=reciprocal("angular frequency", spec.units), ylabel="phase (degrees)")
         gain.legend()
     return figure

@@ -1,0 +1,1 @@
+"""What only a state-space model can do: fast streams, an observer and forecasts."""
