@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import get_args
 
-from lfno.cli.predict import _load
+from lfno.cli.predict import load_run
 from lfno.exporting.formats import Format, export, is_state_space
 
 _KEPT = "picard"  # The folder in which `--operator auto` keeps its state-space model.
@@ -14,10 +14,10 @@ _KEPT = "picard"  # The folder in which `--operator auto` keeps its state-space 
 def run(chosen: dict[str, str], arguments: list[str]) -> None:
     """Write a run as C, an FMU or ONNX, and say how well that matches `predict`."""
     given = _parser().parse_args(arguments)
-    surrogate, _ = _load(given.run)
+    surrogate, _ = load_run(given.run)
     kept = given.run / _KEPT
     if given.format != "onnx" and not is_state_space(surrogate) and kept.is_dir():
-        surrogate, _ = _load(kept)
+        surrogate, _ = load_run(kept)
         verdict = surrogate.metrics.get("verdict", "unknown")
         print(
             f"lfno: note: the run's best model has no form in C, so this is the one in {kept}, "

@@ -53,24 +53,26 @@ def _print_form(surrogate: Surrogate) -> None:
     if operator.integrators:
         print(f"{operator.integrators} integrator(s)")
     for name, delay in delay_estimates(surrogate).items():
-        pair = name.removeprefix("delay ")
-        print(f"dead time {pair}: {delay.value:.4g} {_time_unit(surrogate)}{_give_or_take(delay)}")
+        pair, unit = name.removeprefix("delay "), f" {_time_unit(surrogate)}"
+        print(f"dead time {pair}: {delay.value:.4g}{unit}{_give_or_take(delay, unit)}")
 
 
 def _print_modes(surrogate: Surrogate) -> None:
     unit = _time_unit(surrogate)
     cyclic = "Hz" if unit == "s" else f"/{unit}"
-    print(f"\n{'natural frequency':>32}{'':10}{'damping ratio':>16}{'':10}{'share':>8}")
+    heading = "   deviations of frequency and damping" if surrogate.uncertainty else ""
+    print(f"\n{'natural frequency':>32}{'damping ratio':>16}{'share':>8}{heading}")
     for mode in modes_of(surrogate):
         if mode.is_integrator:
-            print(f"{'integrator':>32}{'':36}{mode.share:8.1%}")
+            print(f"{'integrator':>32}{'':16}{mode.share:8.1%}")
             continue
         frequency, damping = mode.frequency, mode.damping
-        in_cycles = Estimate(*(x / (2 * math.pi) for x in frequency))
+        deviations = _give_or_take(frequency, f" rad/{unit}").rjust(21)
+        if mode.oscillates:
+            deviations += _give_or_take(damping).rjust(13)
         print(
-            f"{frequency.value:11.5g} rad/{unit}{in_cycles.value:12.5g} {cyclic}"
-            f"{_give_or_take(in_cycles):10}{damping.value:16.4f}"
-            f"{_give_or_take(damping) if mode.oscillates else '':10}{mode.share:8.1%}",
+            f"{frequency.value:11.5g} rad/{unit}{frequency.value / (2 * math.pi):12.5g} {cyclic}"
+            f"{damping.value:16.4f}{mode.share:8.1%}{deviations}".rstrip(),
             *(["Unstable"] if damping.value < -_UNDAMPED else []),
         )
     print()
@@ -80,8 +82,8 @@ def _time_unit(surrogate: Surrogate) -> str:
     return surrogate.spec.unit("axes", 0) or "s"  # A file's times are converted on reading.
 
 
-def _give_or_take(estimate: Estimate) -> str:
-    return "" if math.isnan(estimate.deviation) else f" ± {estimate.deviation:.2g}"
+def _give_or_take(estimate: Estimate, unit: str = "") -> str:
+    return "" if math.isnan(estimate.deviation) else f" ± {estimate.deviation:.2g}{unit}"
 
 
 def plot_bode(surrogate: Surrogate) -> Figure:
