@@ -8,17 +8,12 @@ import torch
 from matplotlib.figure import Figure
 
 from lfno.data import bridge_gaps, unit_in
+from lfno.inference.linearisation import transfer
 from lfno.reporting.evaluation import Evaluation
 from lfno.reporting.plots import MAX_CHANNELS_SHOWN, label, literal, panels
 
 _FAINT = 1e-4  # Of an input's peak power. Below it, an incoherent estimate is only noise.
 _MOST_SAMPLES = 64  # That a spectrum is averaged over.
-
-
-def transfer(system: scipy.signal.StateSpace, frequencies: np.ndarray) -> np.ndarray:
-    """Return the response at some angular frequencies, as (frequency, output, input)."""
-    resolvent = 1j * frequencies[:, None, None] * np.eye(len(system.A)) - system.A
-    return system.C @ np.linalg.solve(resolvent, system.B[None]) + system.D
 
 
 def cross_spectra(

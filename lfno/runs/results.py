@@ -44,8 +44,9 @@ def finish(trainer: Trainer, model: OperatorModule, experiment: Experiment, run:
     if model.stopped:
         of_the_fit["search/stopped"] = model.stopped
     model.surrogate.metrics = metrics = results.metrics() | of_the_fit
+    model.calibrate()
     if best:
-        checkpoint.record_metrics(run.best, metrics)
+        checkpoint.record_results(run.best, model.surrogate)
     shareable = results.metrics(quote_readings=False) | of_the_fit
     shown = pictures if presets.may_be_pictured(experiment.as_dict()) else {}
     artifact = run.best if experiment.config.log_checkpoint else None

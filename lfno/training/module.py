@@ -15,6 +15,7 @@ from lfno.errors import DivergenceError, InputError
 from lfno.inference import checkpoint as checkpoint_format
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
+from lfno.inference.uncertainty import Uncertainty
 from lfno.training.metrics import standard_errors
 from lfno.verdict import Stop
 
@@ -70,7 +71,8 @@ class OperatorModule(LightningModule):
         return standard_errors(self.surrogate.spec.names["response"], prefix, dtype)
 
     def on_fit_start(self) -> None:
-        self.surrogate.metrics = {}  # They are those of the weights before this fit.
+        # They are those of the weights before this fit.
+        self.surrogate.metrics, self.surrogate.uncertainty = {}, None
         self.data.narrow = self.trains_in_float32()
 
     def trains_in_float32(self) -> bool:
@@ -90,6 +92,10 @@ class OperatorModule(LightningModule):
                 "run's best.ckpt as `--ckpt_path`."
             )
         return surrogate
+
+    def calibrate(self) -> None:
+        """Measure the errors of the weights as they are, which `Surrogate.interval` needs."""
+        self.surrogate.uncertainty = Uncertainty.of(self.surrogate, self.data.splits.validation)
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         return self.surrogate(*args, **kwargs)
