@@ -13,7 +13,7 @@ from datamodules import Splits
 from lfno.data import INPUTS, Trajectories
 from lfno.dynamics import fixed_point
 from lfno.dynamics.picard import Picard
-from lfno.estimates import Estimate
+from lfno.estimates import Estimate, HasConstants
 from lfno.inference.linearisation import OperatingPoint
 from lfno.inference.rigs.modes import delay_estimates, frequency_response, modes_of
 from lfno.inference.surrogate import Surrogate
@@ -52,6 +52,9 @@ def _print_form(surrogate: Surrogate) -> None:
     print(f"{ensemble}{size} states; {units} units; {operator.interpolation} interpolation")
     if operator.integrators:
         print(f"{operator.integrators} integrator(s)")
+    constants = operator.constants() if isinstance(operator, HasConstants) else {}
+    for name, constant in constants.items():
+        print(f"{name:20}{constant.value:.6g}{_give_or_take(constant)}")
     for name, delay in delay_estimates(surrogate).items():
         pair, unit = name.removeprefix("delay "), f" {_time_unit(surrogate)}"
         print(f"dead time {pair}: {delay.value:.4g}{unit}{_give_or_take(delay, unit)}")

@@ -29,12 +29,13 @@ _TINY = 1e-30
 
 
 def directions(
-    fitter: Fitter, problem: Problem, *, with_delays: bool
+    fitter: Fitter, problem: Problem, *, with_delays: bool, along: np.ndarray | None = None
 ) -> dict[str, np.ndarray] | None:
     """Return independent changes of one deviation each, with times in samples.
 
     They are changes in `dynamics`, `hidden`, `readout`, `start` and `delays`. A model that blows up
-    has none.
+    has none. `along` is (unknown, fewer), if the fit could make only those changes, each with a
+    prior deviation of 1.
     """
     simulation = problem.simulate()
     taps = [tap for tap in problem.model.sampling.taps if tap.delay and with_delays]
@@ -44,15 +45,18 @@ def directions(
         curvature, scatter, gradient = _normal_equations(fitter, simulation, taps)
     if not (np.isfinite(curvature).all() and np.isfinite(scatter).all()):
         return None
+    along = np.eye(len(gradient)) if along is None else along
+    curvature, scatter = along.T @ curvature @ along, along.T @ scatter @ along
     # The search's standard normal prior holds what the data leaves open.
     prior = np.diag(np.maximum(1, _ROUNDING * np.diag(curvature)))
     scales = np.sqrt(np.diag(curvature + prior))
     units = np.outer(scales, scales)
     variances, axes = np.linalg.eigh((scatter + prior) / units)
     # A descent stops short of the minimum, and the step that is left is an error too.
-    pushes = np.column_stack([axes * np.sqrt(variances.clip(min=0)), gradient / scales])
+    pushes = np.column_stack([axes * np.sqrt(variances.clip(min=0)), gradient @ along / scales])
     changes = (scipy.linalg.pinvh((curvature + prior) / units) @ pushes).T / scales
-    each = [_by_name(problem, taps, change) for change in fewer(changes, _MOST_DIRECTIONS)]
+    changes = fewer(changes, _MOST_DIRECTIONS) @ along.T
+    each = [_by_name(problem, taps, change) for change in changes]
     return {name: np.array([change[name] for change in each]) for name in each[0]}
 
 
