@@ -11,6 +11,10 @@ class Estimate(NamedTuple):
     value: float
     deviation: float = math.nan
 
+    def __str__(self) -> str:
+        known = not math.isnan(self.deviation)
+        return f"{self.value:.6g} ± {self.deviation:.2g}" if known else f"{self.value:.6g}"
+
 
 class HasConstants(ABC):
     """An operator inherits this to have its constants listed in `Surrogate.estimates`."""
