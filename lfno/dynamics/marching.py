@@ -55,7 +55,7 @@ def seconds_a_step(model: Stepper) -> float:
     """Return about how long one sample's step takes on one core."""
     size, width = model.dynamics.shape
     products = size * (width - size) + model.hidden.size + model.readout.size / 4
-    return 6e-8 + 3e-8 * size + 3e-8 * len(model.functions) + 2e-9 * products
+    return 6e-8 + 2.2e-8 * size + 3e-8 * len(model.functions) + 1.2e-9 * products
 
 
 def seconds_to_march(model: Stepper, samples: int, steps: int) -> float:

@@ -39,6 +39,8 @@ class Evidence:
     """The negative log likelihood of the training residual, once its own colour is allowed for."""
     least_gain: float = LEAST_GAIN
     """The share of the error that a change must gain, however sure it is."""
+    repeated: bool = False
+    """Whether validation repeats the training's inputs, and so cannot show an overfit."""
 
     @property
     def nominal(self) -> float:
@@ -60,9 +62,11 @@ class Evidence:
         Pooling the errors, and not their logarithms, leaves a model that has only memorised its
         training data with nothing to gain from doing so further.
         """
-        predicted = self.training * math.exp(min(self.freedom / observations, _LARGEST_EXPONENT))
+        optimism = math.exp(min(self.freedom / observations, _LARGEST_EXPONENT))
+        validation = self.validation * (optimism if self.repeated else 1.0)
         share = self.validation_share
-        return math.log((1 - share) * predicted + share * self.validation + np.finfo(float).tiny)
+        pooled = (1 - share) * optimism * self.training + share * validation
+        return math.log(pooled + np.finfo(float).tiny)
 
 
 def is_better(challenger: Evidence, incumbent: Evidence) -> bool:

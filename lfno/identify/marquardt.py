@@ -18,6 +18,7 @@ from lfno.identify.arrow import Arrow
 FIRST_DAMPING = 1e-4
 _LEAST_DAMPING = 1e-6  # Keeps the equations definite along changes that move no output.
 _DAMPING_FACTOR = 4.0
+_WARY_FACTOR = 2.0  # After a failed trial, the full factor would only lead back to its damping.
 _TRIALS = 10  # Dampings to try in one step, which together span six decades.
 _BENDS = 4  # Corrections to one trial step.
 _WORTH_BENDING = 0.01  # A correction must lower the merit by this much to earn another.
@@ -159,7 +160,8 @@ def _step(
         if there.merit < here.merit:
             # The curvature of log(loss) grows as the loss falls, and the damping keeps pace.
             growth = (here.residuals.loss / (there.residuals.loss + _TINY)) ** 2
-            return there, max(min(growth, _LOST) * damping / _DAMPING_FACTOR, _LEAST_DAMPING)
+            fall = _WARY_FACTOR if trial else _DAMPING_FACTOR
+            return there, max(min(growth, _LOST) * damping / fall, _LEAST_DAMPING)
         if trial == 0 and _is_flat(objective, here, equations, gain / _PATIENCE**2):
             break
         damping *= _DAMPING_FACTOR

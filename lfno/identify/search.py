@@ -1,6 +1,7 @@
 """The one search: take moves for as long as the evidence favours them."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 _SECOND_CHANCE = 2.0
 _AGAIN = 1.3  # A move that gains this factor goes again at once. Any other waits its turn.
 _CHANGED = 1.02  # Until the error has fallen by this factor, such a move is not tried again.
+_WARINESS = 3.0  # Each further failure in a row multiplies the fall that it waits for by this.
 _EXACT = 1e-300
 
 
@@ -41,6 +43,13 @@ class Move(NamedTuple, Generic[C]):
     """Whether it waits until every other move has failed."""
 
 
+class Tried(NamedTuple, Generic[C]):
+    """The model that a move last set out from, and how often in a row it has failed."""
+
+    model: C
+    failures: int = 1
+
+
 class Stop(StrEnum):
     """Why a search ended."""
 
@@ -58,7 +67,7 @@ def improve(
     tolerance: float,
     reserve: float = 0.0,
     prepare: Callable[[C], C] = lambda candidate: candidate,
-    failures: dict[Move[C], C] | None = None,
+    tried: dict[Move[C], Tried[C]] | None = None,
 ) -> tuple[C, Stop]:
     """Return the best model that the moves lead to, and why there is no better one.
 
@@ -68,28 +77,29 @@ def improve(
         tolerance: A validation error that needs no lowering.
         reserve: Work to leave unspent.
         prepare: Applied to each model that is taken, before any move starts from it.
-        failures: The model that each move last failed on. Pass the same one to a later search.
+        tried: How each move last fared. Pass the same one to a later search.
     """
     best = prepare(best)
-    failed_on = {} if failures is None else failures
+    tried = {} if tried is None else tried
     while effort.left > reserve:
         reached = best.evidence.validation <= tolerance
         allowed = [move for move in moves if move.simplifies or not reached]
         usual = [move for move in allowed if not move.last_resort]
-        move = _next_move(usual, failed_on, best) or _next_move(allowed, failed_on, best)
+        move = _next_move(usual, tried, best) or _next_move(allowed, tried, best)
         if move is None:
             return best, Stop.TOLERANCE if reached else Stop.NO_GAIN
-        failed_on[move] = best
+        tried[move] = Tried(best, tried[move].failures + 1 if move in tried else 1)
         for challenger in _proposals(move, best):
             log.debug("%6.1f %s: %s", effort.spent, challenger, challenger.evidence)
             if is_better(challenger.evidence, best.evidence) or (
                 reached and challenger.evidence.validation <= tolerance
             ):
+                tried[move] = Tried(best, 0)
                 if (
                     move.simplifies
                     or best.evidence.training > _AGAIN * challenger.evidence.training
                 ):
-                    del failed_on[move]
+                    del tried[move]
                 best = prepare(challenger)
                 log.info("search: %s: validation error %.3g", best, best.evidence.validation)
                 break
@@ -108,18 +118,20 @@ def _proposals(move: Move[C], best: C) -> Iterator[C]:
         log.debug("a move failed on %s: %s", best, error)
 
 
-def _next_move(allowed: list[Move[C]], failed_on: dict[Move[C], C], best: C) -> Move[C] | None:
-    """Return the first move that looks promising, or else the one that has waited longest."""
-    gains: dict[Move[C], float] = {}
+def _next_move(allowed: list[Move[C]], tried: dict[Move[C], Tried[C]], best: C) -> Move[C] | None:
+    """Return the first move that looks promising, or else the one that is most overdue."""
+    dues: dict[Move[C], float] = {}
     for move in allowed:
-        if move not in failed_on:
+        if move not in tried:
             return move
-        gain = failed_on[move].evidence.training / max(best.evidence.training, _EXACT)
+        model, failures = tried[move]
+        gain = model.evidence.training / max(best.evidence.training, _EXACT)
         if gain > _SECOND_CHANCE:
             return move
-        if gain > _CHANGED or (move.simplifies and failed_on[move] is not best):
-            gains[move] = gain
-    return max(gains, key=gains.__getitem__, default=None)
+        due = math.log(max(gain, _EXACT)) / _WARINESS ** (failures - 1)
+        if due > math.log(_CHANGED) or (move.simplifies and model is not best):
+            dues[move] = due
+    return max(dues, key=dues.__getitem__, default=None)
 
 
 def best_of(candidates: Iterable[C]) -> C:

@@ -10,11 +10,13 @@ from lfno.identify.rigs.windows import Stretch
 
 _POINTS_A_CYCLE = 5  # At the top of the band. The integrator is then good to a thousandth.
 _BEYOND_THE_BAND = 1e-3  # The share of a signal's power that may lie above it.
+# A measured output also holds harmonics and disturbances, which a first model has no use for.
+_BEYOND_IN_A_RECORD = 0.1
 _FEWEST_TIMES, _FEWEST_IN_ALL = 128, 4096  # Left in one record, and in all of them.
 _SEGMENT = 2048
 
 
-def stride_for_the_band(stretches: Sequence[Stretch]) -> int:
+def stride_for_the_band(stretches: Sequence[Stretch], *, continuous: bool) -> int:
     """Return the largest power of two that still resolves every input and output."""
     lengths = [end - begin for _, begin, end in stretches]
     segment = min(_SEGMENT, max(lengths))
@@ -25,7 +27,10 @@ def stride_for_the_band(stretches: Sequence[Stretch]) -> int:
     outputs = stretches[0].record.outputs.shape[1]
     power[:, -outputs:] -= np.median(power[len(power) // 2 :, -outputs:], axis=0) * 1.1
     above = np.cumsum(power[::-1], axis=0)[::-1]
-    top = int((above > _BEYOND_THE_BAND * np.abs(above[0])).sum(0).max()) / segment
+    allowed = np.full(above.shape[1], _BEYOND_THE_BAND)
+    if continuous and len(allowed) > outputs:
+        allowed[-outputs:] = _BEYOND_IN_A_RECORD
+    top = int((above > allowed * np.abs(above[0])).sum(0).max()) / segment
     most = min(max(lengths) // _FEWEST_TIMES, sum(lengths) // _FEWEST_IN_ALL)
     stride = 1
     while 2 * stride <= most and 2 * stride * top * _POINTS_A_CYCLE <= 1:

@@ -64,6 +64,8 @@ class Fitter:
     given: dict[str, Any] = field(default_factory=dict)
     """The operator's options that the user has fixed."""
     closed_loop: bool = False
+    repeated: bool = False
+    """See `Evidence.repeated`."""
     _layouts: dict[tuple[Any, ...], Windows] = field(default_factory=dict)
 
     @cached_property
@@ -205,6 +207,7 @@ class Fitter:
             held_out=(~np.isnan(misfit)).sum() / (stride * max(problem.counted.sum(), 1)),
             size=problem.width + weighing.delay_count(problem),
             surprise=unexplained,
+            repeated=self.repeated,
         )
         simulated = weighing.mean_error(misfit, windows.importance)
         return Fit(model, problem.starts, stride, evidence, simulated)

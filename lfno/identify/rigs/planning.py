@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from lfno.identify.rigs.bandwidth import series_of, stride_for_the_band
 from lfno.identify.rigs.feedback import in_a_closed_loop
 from lfno.identify.rigs.fitter import Fitter
 from lfno.identify.rigs.noise import Noise
-from lfno.identify.rigs.records import Record, one_period, without_spikes
+from lfno.identify.rigs.records import Record, occurs_in, one_period, without_spikes
 from lfno.identify.rigs.windows import Stretch, cut
 
 _WINDOW = 2048  # Times in a window of a continuous record.
@@ -19,6 +20,7 @@ _SEARCHED_VALUES, _FEWEST_TIMES = 2**14, 2**12  # Of continuous records.
 _SAMPLE_TIMES, _FEWEST_SAMPLES, _LONGEST_SAMPLE = 6144, 12, 4096  # Of samples that start alike.
 _COMPARED = 512  # Samples that the varied ones are picked from.
 _VALIDATED_TIMES, _MOST_VALIDATED, _MOST_ESTIMATED = 2**16, 32, 8
+_TRANSIENT, _FEWEST_VALIDATED = 0.3, 512  # A share of a validation record, and the samples to keep.
 _LIVELY = 0.25  # A sample is kept until at least this share of its motion has happened.
 
 
@@ -36,7 +38,8 @@ def plan(
 ) -> tuple[Fitter, int]:
     """Return a search's fitter, and the stride that it starts at."""
     outputs = train[0].outputs.shape[1]
-    stride = stride_for_the_band([Stretch(record, 0, len(record)) for record in train])
+    whole = [Stretch(record, 0, len(record)) for record in train]
+    stride = stride_for_the_band(whole, continuous=own_starts)
     while stride > max(min(given.get("max_step", stride), longest_stride), 1):
         stride //= 2
     if own_starts:
@@ -50,6 +53,7 @@ def plan(
     ]
     longest = max(_VALIDATED_TIMES // len(checked), max(x.end - x.begin for x in stretches))
     checked = [without_spikes(x.between(0, _first_counted(x) + longest)) for x in checked]
+    checked = list(map(_after_the_transient, checked)) if own_starts else checked
     # A wild reading, now left out, may have set the unit scale far above the outputs' spread.
     spreads = np.ma.masked_invalid(np.vstack([x.outputs[a:b] for x, a, b in stretches])).std(0)
     tolerance *= min(float(spreads.max()), 1.0) if own_starts else 1.0
@@ -57,15 +61,22 @@ def plan(
     if closed_loop:  # An input that answers an output must not be able to reach that same output.
         given = {"interpolation": "hold", "general": False} | given
     random, noise = np.random.default_rng(seed), Noise.white(outputs)
-    return Fitter(
-        stretches, checked, own_starts, noise, effort, random, tolerance, band, given, closed_loop
-    ), stride
+    fitter = Fitter(stretches, checked, own_starts, noise, effort, random, tolerance, band, given)
+    repeated = all(any(occurs_in(x, y) for y in train if y.periodic) for x in checked)
+    return replace(fitter, closed_loop=closed_loop, repeated=repeated), stride
 
 
 def cleaned(records: Sequence[Record], *, own_starts: bool) -> list[Record]:
     """Return records without their spikes, and continuous ones without their repetitions."""
     records = [without_spikes(record) for record in records]
     return [one_period(record) for record in records] if own_starts else records
+
+
+def _after_the_transient(record: Record) -> Record:
+    """Stop counting a long record's first outputs. A poorly known start would decide its error."""
+    first = min(int(_TRANSIENT * len(record)), len(record) - _FEWEST_VALIDATED)
+    outputs = np.where(np.arange(len(record))[:, None] < first, np.nan, record.outputs)
+    return record if np.isnan(outputs).all(0).any() else replace(record, outputs=outputs)
 
 
 def _first_counted(record: Record) -> int:

@@ -31,6 +31,8 @@ class Record:
     """The first outputs, if the state is to be estimated from them."""
     importance: float = 1.0
     """What its error is multiplied by."""
+    periodic: bool = False
+    """Whether it is the mean of several periods."""
 
     def __len__(self) -> int:
         return len(self.outputs)
@@ -108,7 +110,22 @@ def one_period(record: Record) -> Record:
     )
     if np.isnan(outputs).any() or not (_repeats(inputs) and _repeats(outputs)):
         return record
-    return replace(record, inputs=inputs.mean(0), outputs=outputs.mean(0))
+    return replace(record, inputs=inputs.mean(0), outputs=outputs.mean(0), periodic=True)
+
+
+def occurs_in(record: Record, periodic: Record) -> bool:
+    """Whether a record's inputs only repeat those of a periodic one."""
+    twice = np.tile(periodic.inputs, (2, 1))
+    mean = twice.mean(0)
+    return bool((_distances(twice - mean, record.inputs[: len(periodic)] - mean) < 1).any())
+
+
+def _distances(series: np.ndarray, part: np.ndarray) -> np.ndarray:
+    """Return how far a part is from a series at each lag. Below 1, it repeats there."""
+    products = scipy.signal.fftconvolve(series, part[::-1], "valid", axes=0).sum(1)
+    energy, own = np.concatenate([[0], np.cumsum((series**2).sum(1))]), (part**2).sum()
+    squares = energy[len(part) :] - energy[: len(products)] + own - 2 * products
+    return squares / (2 * _REPEATS**2 * own + np.finfo(float).tiny)
 
 
 def _period(inputs: np.ndarray) -> int | None:
@@ -117,11 +134,8 @@ def _period(inputs: np.ndarray) -> int | None:
     if longest < _SHORTEST_PERIOD or not inputs.size:
         return None
     centred = inputs - inputs.mean(0)
-    head = centred[:-longest]
-    products = scipy.signal.fftconvolve(centred, head[::-1], "valid", axes=0).sum(1)
-    energy = np.concatenate([[0], np.cumsum((centred**2).sum(1))])
-    distance = energy[len(head) :] - energy[: longest + 1] + energy[len(head)] - 2 * products
-    alike = distance < 2 * _REPEATS**2 * energy[len(head)]
+    distance = _distances(centred, centred[:-longest])
+    alike = distance < 1
     alike[: np.argmin(alike)] = False
     if alike.all() or not alike.any():
         return None

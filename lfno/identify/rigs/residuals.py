@@ -148,16 +148,17 @@ class Problem:
     def seconds_to_linearise(self) -> float:
         """Return about how long the normal equations take on one core, from measured rates."""
         size, outputs, width = self.model.size, len(self.model.readout), self.width
-        results, units = size + outputs, len(self.model.units)
-        if units or not self.model.is_modal:
-            a_step = 6e-7 + 2.5e-7 * (size + units) + 1.2e-8 * results * (size + units)
-            a_step += width * (8e-9 + 8e-10 * results + 8e-11 * size * results)
-            a_step += 6e-8 * sum(x.size * len(x.weights) for x in self.model.blocks)
+        results, arguments = size + outputs, self.model.first_argument[-1] - size
+        if arguments or not self.model.is_modal:
+            a_step = 1e-7 + 5e-10 * results * size * (6 + 2 * arguments)
+            a_step += width * (1e-9 + results * (7.5e-10 + 5.5e-11 * size))
+            a_step += 1e-8 * sum(x.size * len(x.weights) for x in self.model.blocks)
         else:
-            a_step = 1e-7 + 6e-8 * size + 6e-9 * width
-        a_time = outputs * width * (2.5e-9 + 3e-11 * width + 2e-10 * self.noise.order)
+            a_step = 4e-8 + 1.2e-8 * size + width * (6e-9 + 1.6e-9 * outputs)
+        a_time = outputs * width * (3e-9 + 2.3e-11 * width + 2e-10 * self.noise.order)
         steps, times = self.windows.steps.sum(), self.windows.lengths.sum()
-        return 1e-3 + 6e-5 * len(self.windows) + a_step * steps + a_time * times + 5e-11 * width**3
+        fixed = 4e-4 + 4e-5 * self.poles + 6e-5 * len(self.windows) + 5e-11 * width**3
+        return fixed + a_step * steps + a_time * times
 
 
 class Simulation:
@@ -184,7 +185,7 @@ class Simulation:
         self.residuals = residuals
         self.errors = np.sqrt((self.residuals**2).sum(1) / problem.counts)
         self.loss = np.inf if self.blew_up else float((problem.shares * self.errors).sum())
-        problem.effort.charge(5e-4 + seconds_to_march(self.stepper, *windows.drive.shape[:2]))
+        problem.effort.charge(3e-4 + seconds_to_march(self.stepper, *windows.drive.shape[:2]))
 
     def times_within(self, misfit: float) -> np.ndarray:
         """Return, for each window, the number of times before a larger misfit."""

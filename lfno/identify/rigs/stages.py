@@ -10,7 +10,7 @@ from lfno.identify.rigs.linear_start import linear_start
 from lfno.identify.rigs.move import moves
 from lfno.identify.rigs.moves.poles import with_given_integrators
 from lfno.identify.rigs.moves.units import with_given_units
-from lfno.identify.search import Move, Stop, best_of, improve
+from lfno.identify.search import Move, Stop, Tried, best_of, improve
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +45,8 @@ def identify(fitter: Fitter, stride: int) -> Result:
         best = with_given_integrators(fitter, best)
         ladder = [best]
     log.info("search: %s: validation error %.3g", best, best.evidence.validation)
-    failures: dict[Move[Fit], Fit] = {}
-    search = partial(improve, effort=effort, tolerance=fitter.tolerance, failures=failures)
+    tried: dict[Move[Fit], Tried[Fit]] = {}
+    search = partial(improve, effort=effort, tolerance=fitter.tolerance, tried=tried)
     search = partial(search, prepare=fitter.resolved)
     linear_moves, all_moves = moves(fitter)
     linear, _ = search(best, linear_moves, reserve=effort.budget - linear_work)
@@ -62,8 +62,8 @@ def identify(fitter: Fitter, stride: int) -> Result:
         for start in (
             fit for fit in ladder if fit.model.size in set(_LOW_ORDERS) - {linear.model.size}
         ):
-            waiting = {move: start for move in allowed if move.simplifies}
-            other, _ = search(start, allowed, reserve=reserve, failures=waiting)
+            waiting = {move: Tried(start) for move in allowed if move.simplifies}
+            other, _ = search(start, allowed, reserve=reserve, tried=waiting)
             best = best_of([best, other])
     whitened = None if stop is Stop.TOLERANCE else _under_noise(fitter, best, kept / 2)
     members = ensemble.members_for(fitter, whitened or best, ladder)

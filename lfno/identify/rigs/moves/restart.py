@@ -28,6 +28,7 @@ _DRAWN_BACK = 0.8
 _ASTRAY = 0.5  # A misfit, in deviations of the output.
 _BEHIND, _BEHIND_IN_NOISE = 2.0, 1.2  # A start is given up at this multiple of the best error.
 _PROMISING = 0.03  # An error with which a start is followed up, even if the best has a lower one.
+_UNLIKE = 0.2  # A record that is fitted more closely than this has no need of a cold start.
 _NOISY = 0.2  # A larger error may be white only because the input is.
 _NEAR = 10.0  # A start within this factor of the tolerance is left for other moves to finish.
 _DRAWS, _DRAWING_SHARE = 12, 0.6  # Rounds of cold starts, and their share of the budget.
@@ -79,6 +80,8 @@ def restart(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         return
     # Its A may be unstable, and extrapolate badly. A long record has no need of that risk.
     if fitter.own_starts and not fitter.is_scarce:
+        return
+    if fitter.own_starts and fit.evidence.training < _UNLIKE:
         return
     # On measured records it seldom wins, so it gets no more work than all that came before it.
     limit = (
