@@ -20,3 +20,6 @@ when:
     data:
       init_args: {batch_size: 16}
     trainer: {max_epochs: 4}
+  tuned physics:
+    operator:
+      class_path: lfno.GreyBox

@@ -64,7 +64,9 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         model = experiment.build_model(surrogate)
         results = score(build_trainer(options), model, experiment.datamodule)
         print_results(results)
-        checkpoint.record_metrics(run.best, metrics := results.metrics())
+        surrogate.metrics = metrics = results.metrics()
+        model.calibrate()
+        checkpoint.record_results(run.best, surrogate)
     run.write_metrics(metrics | {"val/rel_l2": None, "train/seconds": seconds, "train/steps": 0})
     print(f"{'run folder':20}{run.folder}")
 

@@ -9,6 +9,7 @@ from lfno.identify.effort import Effort
 from lfno.identify.search import Stop
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
+from lfno.inference.uncertainty import Uncertainty
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class Found:
     """The result of a search."""
 
     surrogate: Surrogate
-    linear: Surrogate
+    linear: Surrogate | None
     """The best linear model, which the verdict quotes."""
-    stop: Stop
+    stop: Stop | None
+    """Both are None where the model's form was given, as a grey box's is."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Tensors and plain values that the refinement goes on from. They are checkpointed."""
 
@@ -67,3 +69,9 @@ class Method(ABC):
     @abstractmethod
     def refinement(self, surrogate: Surrogate, notes: dict[str, Any]) -> Refinement:
         """Start from a surrogate. The notes are empty if it was not found on this data."""
+
+    def uncertainty(
+        self, surrogate: Surrogate, blueprint: Blueprint, notes: dict[str, Any]
+    ) -> Uncertainty:
+        """Measure the errors of a finished model, which was searched for with this blueprint."""
+        return Uncertainty.of(surrogate, self.experiments.validation)

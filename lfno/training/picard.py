@@ -86,8 +86,10 @@ class PicardModule(OperatorModule):
         effort = Effort(self.search_budget or method.budget(), seconds, self.journal)
         with _one_blas_thread():
             found = method.search(self.blueprint, effort, self.tolerance, seed)
-        snapshots = map(checkpoint_format.snapshot, (found.surrogate, found.linear))
-        return [*snapshots, found.stop.value, found.notes, time.monotonic() - started]
+        chosen = checkpoint_format.snapshot(found.surrogate)
+        linear = None if found.linear is None else checkpoint_format.snapshot(found.linear)
+        stop = None if found.stop is None else found.stop.value
+        return [chosen, linear, stop, found.notes, time.monotonic() - started]
 
     def _fingerprint(self) -> str:
         spec, count = self.data.spec, len(self.data.splits.train)
@@ -118,6 +120,12 @@ class PicardModule(OperatorModule):
             loss, could_gain = self._refinement.step()
         weights = {name: x.cpu() for name, x in self.surrogate.state_dict().items()}
         return loss, could_gain, self._refinement.notes(), weights
+
+    def calibrate(self) -> None:
+        notes = self._notes.get(self._fingerprint(), {})
+        with _one_blas_thread():
+            found = self._method().uncertainty(self.surrogate, self.blueprint, notes)
+        self.surrogate.uncertainty = found
 
     def on_fit_end(self) -> None:
         self._refinement = None

@@ -6,13 +6,15 @@ from typing import Any
 import torch
 
 from lfno.identify.effort import Effort
-from lfno.identify.method import Found, Method, Refinement
+from lfno.identify.method import Found, Method
 from lfno.identify.rigs import conversion, planning, stages
 from lfno.identify.rigs.fitter import Fitter
 from lfno.identify.rigs.records import Record, records_of
 from lfno.identify.rigs.refinement import RigRefinement
+from lfno.identify.rigs.uncertainty import uncertainty_of, with_covariance
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
+from lfno.inference.uncertainty import Uncertainty
 from lfno.resolution import coarsest_stride
 
 # A long record can pin down a large model, whose search takes longer.
@@ -48,12 +50,21 @@ class RigMethod(Method):
             {"whitened": result.whitened, "stride": result.members[0].stride},
         )
 
-    def refinement(self, surrogate: Surrogate, notes: dict[str, Any]) -> Refinement:
+    def refinement(self, surrogate: Surrogate, notes: dict[str, Any]) -> RigRefinement:
         records = self._training(surrogate)
         operator, step = surrogate.operator, self.experiments.spacing[0]
         given = {"max_step": operator.max_step / step * (1 + 1e-9)}  # Allows for rounding.
         fitter, stride = self._plan(surrogate, records, Effort(), 0.0, 0, given)
         return RigRefinement(operator, fitter, records, step, stride, notes)
+
+    def uncertainty(
+        self, surrogate: Surrogate, blueprint: Blueprint, notes: dict[str, Any]
+    ) -> Uncertainty:
+        return with_covariance(
+            uncertainty_of(surrogate, self.experiments),
+            self.refinement(surrogate, notes),
+            with_delays=blueprint.options.get("delay") is None,
+        )
 
     def _training(self, surrogate: Surrogate) -> list[Record]:
         data = self.experiments

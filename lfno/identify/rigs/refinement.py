@@ -13,7 +13,6 @@ from lfno.identify.method import Refinement
 from lfno.identify.rigs import conversion
 from lfno.identify.rigs.colour import centred
 from lfno.identify.rigs.fitter import Fitter
-from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.noise import Noise
 from lfno.identify.rigs.records import Record
 from lfno.identify.rigs.residuals import BLOWN_UP, Problem
@@ -73,7 +72,7 @@ class RigRefinement(Refinement):
         progress = self.progress
         if progress.idle >= _PATIENCE:
             return progress.loss, False
-        whole = self._problem(conversion.read(self.operator, self.sample_step))
+        whole = self.problem()
         fitter, part = replace(self.fitter, noise=whole.noise), whole.before_blow_up()
         progress.loss = min(part.simulate().loss, BLOWN_UP)
         if self.operator.peers or not fitter.can_afford(part):  # The members stay as found.
@@ -100,9 +99,9 @@ class RigRefinement(Refinement):
     def notes(self) -> dict[str, Any]:
         return dict(vars(self.progress))
 
-    def _problem(self, model: Model) -> Problem:
+    def problem(self) -> Problem:
         """Lay the model out, and the first time find the windows' starts and the noise."""
-        progress = self.progress
+        progress, model = self.progress, conversion.read(self.operator, self.sample_step)
         starts = None if progress.starts is None else progress.starts.numpy()
         problem = self.fitter.problem(model, starts, self.stride)
         if self.fitter.own_starts and starts is None:

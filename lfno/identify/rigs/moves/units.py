@@ -62,7 +62,7 @@ def _plan(fitter: Fitter, fit: Fit) -> _Plan:
     guesses = [(kind, rows) for kind in elements().values() for rows in kind.propose(signals)]
     affordable = max(_MOST_SCREENED // (model.size + len(model.readout)), len(elements()))
     guesses = [guesses[index] for index in fitter.random.permutation(len(guesses))[:affordable]]
-    if (screen := _screened(fitter, fit, guesses)) is None:
+    if (screen := screened(fitter, fit, guesses)) is None:
         return _Plan([], 0.0)
     most, tanh = 2 + len(model.units) // 2, named("tanh")
     teams = {kind: _team(screen.choose(_of(kind, guesses), most)) for kind in elements().values()}
@@ -90,7 +90,7 @@ def with_given_units(fitter: Fitter, fit: Fit) -> Fit:
     fit = replace(fit, model=fit.model.in_form(general=general))
     signals, wanted = signals_of(fitter, fit), Counter(fitter.given["units"])
     guesses = [(kind, rows) for kind in wanted.elements() for rows in kind.propose(signals)]
-    screen, chosen = _screened(fitter, fit, guesses), []
+    screen, chosen = screened(fitter, fit, guesses), []
     for kind, count in wanted.items():
         own = _of(kind, guesses)
         chosen += [index for index, _ in screen.choose(own, count)] if screen else own[:count]
@@ -131,7 +131,8 @@ def signals_of(fitter: Fitter, fit: Fit) -> Signals:
     )
 
 
-def _screened(fitter: Fitter, fit: Fit, guesses: Sequence[Guess]) -> Screen | None:
+def screened(fitter: Fitter, fit: Fit, guesses: Sequence[Guess]) -> Screen | None:
+    """Return what some new units would gain, if that can be afforded."""
     model = with_units(fit.model, guesses)
     problem = fitter.problem(model, fit.starts, fit.stride)
     free = problem.free.copy()
