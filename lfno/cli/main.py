@@ -1,5 +1,6 @@
 """Choosing a command, and turning failures into one line. It imports nothing heavy."""
 
+import gc
 import io
 import re
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 from lfno import __version__
@@ -36,6 +38,7 @@ COMMANDS = {
 
 def main(arguments: list[str] | None = None) -> None:
     """Run `lfno`."""
+    is_program = arguments is None
     arguments = sys.argv[1:] if arguments is None else arguments
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # Its encoding may lack ∂, or a column's name.
@@ -43,7 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = partial(_show_warning, warnings.showwarning)
-            _run(arguments)
+            _run(arguments, _import_for_good if is_program else import_module)
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
             raise
@@ -57,15 +60,25 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(130)
 
 
-def _run(arguments: list[str]) -> None:
+def _run(arguments: list[str], load: Callable[[str], ModuleType]) -> None:
     chosen, arguments = take_choices(from_python_spellings(arguments))
     if not arguments or arguments[0] in ("-h", "--help", "--version"):
         print(f"lfno {__version__}" if arguments == ["--version"] else _help())
     elif arguments[0] in COMMANDS:
         sys.path.append(str(Path.cwd()))  # Last, so that a user's modules cannot hide ours.
-        import_module(f"lfno.cli.{arguments[0]}").run(chosen, arguments[1:])
+        load(f"lfno.cli.{arguments[0]}").run(chosen, arguments[1:])
     else:
         _fail(f"There is no command {arguments[0]!r}. Choose from: {', '.join(COMMANDS)}.")
+
+
+def _import_for_good(module: str) -> ModuleType:
+    """Imports leave no garbage, and walking torch's objects would cost the collector seconds."""
+    gc.disable()
+    try:
+        return import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _show_warning(
