@@ -10,14 +10,13 @@ from jaxtyping import Float
 from lfno.data import DataSpec
 from lfno.dynamics import delays, fixed_point, rest
 from lfno.dynamics.element import Element
-from lfno.dynamics.interpolation import HISTORY, LOOK_AHEAD, stage_inputs
+from lfno.dynamics.feed import Feed
 from lfno.dynamics.picard import Picard
 from lfno.dynamics.state_space import SLOTS
 from lfno.dynamics.step import Stepper
 from lfno.errors import InputError
 from lfno.inference.surrogate import Surrogate
 
-_RULES = 3  # The first two steps have interpolation weights of their own.
 _LONGEST_DELAY = 2**20  # In samples, each of which takes room in the state.
 
 
@@ -58,7 +57,7 @@ def channels_of(spec: DataSpec, role: str) -> list[Channel]:
 
 @dataclass(frozen=True)
 class Plant:
-    """The weights of delays and of interpolation are measured on the functions that apply them."""
+    """All that decides a response, as arrays."""
 
     step: float
     time_unit: str
@@ -95,7 +94,9 @@ class Plant:
             ]
             steps = min(round(operator.duration * substeps / step), rest.MOST_STEPS - 1)
             at_rest = Rest(np.array(frozen), steps)
-        look_ahead = LOOK_AHEAD if operator.interpolation == "sinc" else 0
+        if delays.memory(operator.taps, step) > _LONGEST_DELAY:
+            raise InputError(f"A dead time of over {_LONGEST_DELAY:,} samples cannot be exported.")
+        feed = Feed.of(operator.taps, operator.interpolation, step, substeps)
         return cls(
             step,
             spec.unit("axes", 0) or "",
@@ -108,9 +109,10 @@ class Plant:
             at_rest,
             operator.median,
             operator.taps,
-            *_delay_filters(operator, step),
-            _rules(operator, substeps, look_ahead),
-            look_ahead,
+            feed.sources[:, 1],
+            feed.delaying[:, : feed.delaying.any(0).sum() or 1],
+            np.moveaxis(feed.interpolating, 1, -1),
+            feed.look_ahead,
         )
 
     @property
@@ -150,29 +152,3 @@ class Plant:
         whole = np.stack([member.tableau.reshape(4, size, size, SLOTS) for member in self.members])
         columns = first[..., None] + np.arange(block)
         return first, np.take_along_axis(whole, columns[:, None, :, :, None], axis=3)
-
-
-def _delay_filters(operator: Picard, step: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return each tap's shortest lag, and its weights from there on, from an impulse's response."""
-    if (length := delays.memory(operator.taps, step) + 2) > _LONGEST_DELAY:
-        raise InputError(f"A dead time of over {_LONGEST_DELAY:,} samples cannot be exported.")
-    impulse = torch.zeros(1, operator.in_channels, length, dtype=torch.float64)
-    impulse[..., 1] = 1
-    responses = delays.delayed(impulse, operator.taps, step, operator.interpolation)[0, :, 1:]
-    trimmed = [np.trim_zeros(response) for response in responses.numpy()]
-    weights = np.zeros((len(trimmed), max(map(len, trimmed), default=1)))
-    for row, values in zip(weights, trimmed, strict=True):
-        row[: len(values)] = values
-    return (responses.numpy() != 0).argmax(1), weights
-
-
-def _rules(operator: Picard, substeps: int, look_ahead: int) -> np.ndarray:
-    """Return the weights of the first steps, and of any later one, on samples up to the newest."""
-    length = 3 * HISTORY
-    impulses = torch.eye(length, dtype=torch.float64)[None]
-    weights = stage_inputs(impulses, operator.interpolation, substeps)[0, :-1]
-    weights = weights.unflatten(0, (length - 1, substeps)).numpy()
-    weights = np.pad(weights, [(0, 0)] * 3 + [(HISTORY - 1, 0)])
-    steps = [*range(_RULES - 1), HISTORY]
-    rules = np.stack([weights[k, ..., k : k + HISTORY + 1 + look_ahead] for k in steps])
-    return rules[..., rules.any((0, 1, 2)).argmax() :]
