@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from lfno.core.pole_residue import PoleResidue as PoleResidue
     from lfno.core.spectral import SpectralConv as SpectralConv
     from lfno.dynamics.field_picard import FieldPicard as FieldPicard
+    from lfno.dynamics.grey_box import GreyBox as GreyBox
     from lfno.dynamics.picard import Picard as Picard
     from lfno.exporting.formats import export as export
     from lfno.inference.checkpoint import load as load
@@ -43,6 +44,7 @@ _HOMES = {
     "FNO": "operators.fno",
     "FieldPicard": "dynamics.field_picard",
     "GatedLFNO": "operators.gated_lfno",
+    "GreyBox": "dynamics.grey_box",
     "LFNO": "operators.lfno",
     "LNO": "operators.lno",
     "Picard": "dynamics.picard",

@@ -49,6 +49,7 @@ ABOUT_ONE_OPERATOR = [
     "lfno.inference.rigs",
     "lfno.inspection.equation",
     "lfno.inspection.modes",
+    "lfno.verdict.physics",
     "lfno.training.picard",
     "lfno.cli.construct",
 ]

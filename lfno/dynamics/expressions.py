@@ -42,8 +42,7 @@ class Expression:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or ufunc.__name__ not in FUNCTIONS:
             raise TypeError(f"lfno cannot follow numpy.{ufunc.__name__}")
-        function = np.frompyfunc(FUNCTIONS[ufunc.__name__], ufunc.nin, 1)
-        return function(*(np.array(x, object) for x in inputs), **options)
+        return on_each(ufunc, *inputs, **options)
 
     def __getattr__(self, name: str) -> Callable[..., "Expression"]:
         """NumPy applies `sin` to an array of objects by calling each one's method of that name."""
@@ -55,6 +54,12 @@ class Expression:
         """Serve `numpy.clip`."""
         raised = self if low is None else FUNCTIONS["maximum"](self, low)
         return raised if high is None else FUNCTIONS["minimum"](raised, high)
+
+
+def on_each(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
+    """Apply one of NumPy's functions to expressions, or to arrays that hold some."""
+    function = np.frompyfunc(FUNCTIONS[ufunc.__name__], ufunc.nin, 1)
+    return function(*(np.array(x, object) for x in inputs), **options)
 
 
 def argument(index: int) -> Expression:

@@ -52,8 +52,14 @@ class Formula(Element):
         return _from_table, expressions.as_table(self._results[:1])
 
 
+@cache
+def formula_for(result: Expression) -> Formula:
+    """Return the one element for an expression, so that it is compiled once."""
+    return Formula(result)
+
+
 def _from_table(rows: list[list[Any]], results: list[int]) -> Formula:
-    return Formula(*expressions.from_table(rows, results))
+    return formula_for(*expressions.from_table(rows, results))
 
 
 def _as_llvm(results: Sequence[Expression], reads: list[int]) -> str:

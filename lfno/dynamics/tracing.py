@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lfno.dynamics.expressions import FUNCTIONS, Expression, as_expression, decide, where
+from lfno.dynamics.expressions import FUNCTIONS, Expression, as_expression, decide, on_each, where
 
 MOST_PATHS = 1024
 """Through a function's branches. Ten `if`s in a row have this many, and a loop may have no end."""
@@ -46,7 +46,7 @@ def traced(call: Callable[[], Sequence[Any]]) -> list[Expression]:
 
 
 def for_expressions(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a copy whose `math`, and whose new arrays, take expressions as well as numbers.
+    """Return a copy whose `math` and NumPy take expressions as well as numbers.
 
     So do the functions of its own module that it calls.
     """
@@ -79,12 +79,29 @@ def _on_either(name: str) -> Callable[..., Any]:
     return function
 
 
+def _on_any_array(ufunc: np.ufunc) -> Callable[..., Any]:
+    """NumPy's own fails on an array that mixes expressions with numbers."""
+
+    def function(*operands: Any, **options: Any) -> Any:
+        symbolic = any(np.asarray(x).dtype == object for x in operands)
+        return (partial(on_each, ufunc) if symbolic else ufunc)(*operands, **options)
+
+    return function
+
+
 def _filled_with(value: float) -> Callable[..., np.ndarray]:
     return lambda shape, dtype=None: np.full(shape, value, object)
 
 
 _MATH = {name: _on_either(name) for name in FUNCTIONS.keys() & vars(math).keys() - {"remainder"}}
-_ARRAYS = {"zeros": _filled_with(0.0), "empty": _filled_with(0.0), "ones": _filled_with(1.0)}
+_ARRAYS = {
+    **{"zeros": _filled_with(0.0), "empty": _filled_with(0.0), "ones": _filled_with(1.0)},
+    **{
+        name: _on_any_array(ufunc)
+        for name, ufunc in vars(np).items()
+        if isinstance(ufunc, np.ufunc) and ufunc.__name__ in FUNCTIONS
+    },
+}
 _STAND_INS = {
     id(math): _module_like(math, _MATH),
     id(np): _module_like(np, _ARRAYS),

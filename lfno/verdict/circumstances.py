@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from torch import nn
+
 from lfno.data import INPUTS, DataSpec
 from lfno.verdict.finding import SMALL, Finding, Grade, percent
 
@@ -35,6 +37,8 @@ class Circumstances:
     growth_rate: float | None = None
     """The largest real part of the model's poles, at its equilibrium."""
     stopped: Stop | None = None
+    operator: nn.Module | None = None
+    """If it is a grey box, its physics is judged too."""
 
 
 def of_the_model(known: Circumstances, error: float, duration: float) -> Iterator[Finding]:

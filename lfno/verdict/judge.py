@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from lfno.data import DataSpec, Trajectories
-from lfno.verdict import baselines, circumstances, readings, residuals
+from lfno.verdict import baselines, circumstances, physics, readings, residuals
 from lfno.verdict.circumstances import Circumstances
 from lfno.verdict.finding import Finding, Grade
 from lfno.verdict.output import Output, outputs_of
@@ -47,9 +47,14 @@ def judge(
             *circumstances.of_the_inputs(spec),
             *readings.faults(spec, data),
         ]
+    findings += physics.of_the_physics(known.operator, _grade(findings))
     findings.sort(key=lambda finding: get_args(Grade).index(finding.at_best))
-    grade = findings[0].at_best if findings else "good"
+    grade = _grade(findings)
     return Verdict(grade, [*findings, *circumstances.of_the_search(known.stopped, grade)])
+
+
+def _grade(findings: list[Finding]) -> Grade:
+    return min((x.at_best for x in findings), key=get_args(Grade).index, default="good")
 
 
 def _of_the_predictions(
