@@ -13,6 +13,7 @@ import lfno
 from datamodules import SimulatedData, TrajectoryData
 from lfno.data import DataSpec
 from lfno.errors import InputError
+from lfno.identify.methods import buildable
 from lfno.inference import checkpoint
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
@@ -95,7 +96,8 @@ def _check_fresh_start(experiment: Experiment, blueprint: Blueprint) -> None:
             f"`--ckpt_path {run.best}` and a new `--run_dir`."
         )
     with torch.random.fork_rng(devices=[]):  # Wrong options are found before there is a folder.
-        untrained = OperatorModule(blueprint).build(experiment.datamodule.spec)
+        spec = experiment.datamodule.spec
+        untrained = OperatorModule(buildable(blueprint, spec)).build(spec)
     storable.check_surrogate(untrained)
 
 

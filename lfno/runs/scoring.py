@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import Trainer
 
 from datamodules import Splits, TrajectoryData
+from lfno.estimates import Estimate, HasConstants
 from lfno.inference.linearisation import growth_rate
 from lfno.inference.surrogate import Surrogate, describe_out_of_range
 from lfno.reporting.evaluation import Evaluation
@@ -27,6 +28,8 @@ class Results:
     scores: dict[str, float]
     evaluation: Evaluation
     verdict: Verdict
+    constants: dict[str, Estimate]
+    """Those that the user's own physics names."""
 
     def metrics(self, *, quote_readings: bool = True) -> dict[str, Any]:
         """Return the scores, the verdict and the findings, by name."""
@@ -64,9 +67,12 @@ def score(
         linear_error=scores.get("test/linear_nrmse"),
         growth_rate=growth_rate(surrogate),
         stopped=model.stopped,
+        operator=surrogate.operator,
     )
     verdict = judge(surrogate.spec, surveyed, torch.from_numpy(evaluation.prediction), known)
-    return Results(scores, evaluation, verdict)
+    operator = surrogate.operator
+    constants = operator.constants() if isinstance(operator, HasConstants) else {}
+    return Results(scores, evaluation, verdict, constants)
 
 
 def _further_scores(surrogate: Surrogate, splits: Splits) -> dict[str, float]:
@@ -86,6 +92,8 @@ def print_results(results: Results) -> None:
     for name, value in scores.items():
         print(f"{name:{width}} {value:.4g}")
     print(f"{'test samples':{width}} {len(in_range)}")
+    for name, constant in results.constants.items():
+        print(f"{name:{width}} {constant}")
     print_verdict(results.verdict, width + 1)
     if not in_range.all():
         print(f"lfno: warning: {describe_out_of_range(in_range)}", file=sys.stderr)
