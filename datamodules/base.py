@@ -121,9 +121,17 @@ class TrajectoryData(LightningDataModule, ABC):
 
     @property
     def tags(self) -> set[str]:
-        """What recipes tell apart: `fields` have space axes, and `records` are cut into windows."""
-        fields, records = len(self.splits.spacing) > 1, self.splits.warm_up is not None
-        return {*["fields"] * fields, *["records"] * records}
+        """The kinds of data that recipes tell apart."""
+        first = self.splits.train[:1]
+        times, *space = first.response.shape[2:]
+        kinds = {
+            "fields": len(space) > 0,
+            "lines": len(space) == 1,
+            "records": self.splits.warm_up is not None,
+            "states": first.initial is not None,
+            "steady": times == 1,
+        }
+        return {tag for tag, holds in kinds.items() if holds}
 
     def prepare_data(self) -> None:
         """Load on one process first, so that the others find any cache filled."""

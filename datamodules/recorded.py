@@ -116,8 +116,16 @@ class RecordedData(TrajectoryData):
 
     @property
     def tags(self) -> set[str]:
-        found = {"fields": self._first.space, "records": self.continuous}
-        return {tag for tag, holds in (found | {"steady": self._first.steady}).items() if holds}
+        """As for any data, but known before the recipe has said how records are cut."""
+        first = self._first
+        kinds = {
+            "fields": len(first.space) > 0,
+            "lines": len(first.space) == 1,
+            "records": self.continuous,
+            "states": self.history > 0 or "initial" in first.views,
+            "steady": first.steady,
+        }
+        return {tag for tag, holds in kinds.items() if holds}
 
     def load(self) -> Splits:
         found = self._found

@@ -84,10 +84,6 @@ class SimulatedData(TrajectoryData):
                 f"{', '.join(known)}."
             )
 
-    @property
-    def tags(self) -> set[str]:
-        return super().tags | ({"steady"} if self.equation.steady else set())
-
     def simulate(self, *, test_family: bool = False) -> Arrays:
         """Return every sample: `forcing` and/or `initial`, `response` and `spacing`."""
         forcing = self.test_forcing if test_family and self.test_forcing else self.forcing

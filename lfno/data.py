@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lfno.errors import InputError
 from lfno.excitation import Excitation, bandwidth
+from lfno.periodicity import periodic_axes
 
 INPUTS = ("forcing", "initial", "parameters")
 ROLES = (*INPUTS, "response")
@@ -158,6 +159,16 @@ class Statistics:
 
 
 @dataclass
+class Stepping:
+    """What it takes to predict each frame of a response from the frames before it."""
+
+    frames: int
+    """How many frames of each output the initial state begins with. Any other channels are held."""
+    repeats: bool
+    """Whether the response begins with the last of those frames, and not with the one after it."""
+
+
+@dataclass
 class DataSpec:
     """The facts about the training data that a model is built from and keeps."""
 
@@ -183,6 +194,10 @@ class DataSpec:
     """Whether the parameters have the space axes."""
     excitation: Excitation | None = None
     """The forcing's frequency content, if it was measured."""
+    periodic: tuple[bool, ...] = ()
+    """Whether the response wraps around along each space axis. Empty if that was not measured."""
+    stepping: Stepping | None = None
+    """How the operator is applied frame by frame, if it is. Training chooses this."""
 
     @classmethod
     def of(
@@ -232,6 +247,7 @@ class DataSpec:
             uniform_forcing=axes.get("forcing", len(shape)) < len(shape),
             parameter_fields=axes.get("parameters", 0) > 0,
             excitation=Excitation.of(forcings, spacing[0]) if varies_in_time else None,
+            periodic=periodic_axes(first.response),
         )
 
     @classmethod
@@ -239,7 +255,19 @@ class DataSpec:
         """Undo `dataclasses.asdict`."""
         statistics = {role: Statistics(**values) for role, values in stored["statistics"].items()}
         excitation = Excitation(**stored["excitation"]) if stored.get("excitation") else None
-        return replace(cls(**stored), statistics=statistics, excitation=excitation)
+        stepping = Stepping(**stored["stepping"]) if stored.get("stepping") else None
+        return replace(
+            cls(**stored), statistics=statistics, excitation=excitation, stepping=stepping
+        )
+
+    @property
+    def has_time(self) -> bool:
+        """Whether the response changes in time. A steady map's time axis has length 1."""
+        return self.shape[0] > 1
+
+    def is_periodic(self, axis: int) -> bool:
+        """Whether a grid axis is known to wrap around. Time, which is axis 0, never does."""
+        return 0 < axis <= len(self.periodic) and self.periodic[axis - 1]
 
     @property
     def extent(self) -> tuple[float, ...]:

@@ -20,6 +20,8 @@ class Traits:
     """It is `lfno.Picard`'s state-space model, whose compiled stream can take measurements."""
     streams: bool = False
     """Its `advance` carries a memory between pieces, which is no state that could be estimated."""
+    takes_poles: bool = False
+    """Its `start_from(poles)` moves some of its own poles to those of a linear fit."""
     forgets: bool = False
     """Its `memory()` is the time after which an input has no effect, so a record can be cut."""
     stops: bool = False

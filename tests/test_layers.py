@@ -15,6 +15,7 @@ LAYERS = [
     "lfno.traits",
     "lfno.estimates",
     "lfno.excitation",
+    "lfno.periodicity",
     "lfno.files",
     "lfno.options",
     "lfno.data",

@@ -9,6 +9,9 @@ when:
   tuned fields:
     operator:
       init_args: {modes: [4, 16]}
+  tuned fields steady:
+    operator:
+      init_args: {modes: [1, 8]}
   tuned allen_cahn_2d:
     operator:
       init_args: {modes: [4, 8, 8]}

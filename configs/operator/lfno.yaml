@@ -3,12 +3,19 @@ when:
     operator:
       class_path: lfno.GatedLFNO
     model:
-      init_args: {lr: 0.016, stride: auto}
+      init_args: {lr: 0.016, stride: auto, precondition: true}
   tuned fields:
     operator:
       init_args: {layers: 3, modes: [2, 24], compand: 0.03}
-    model:
-      init_args: {precondition: true}
+  tuned fields states:
+    operator:
+      init_args: {space: waves, width: 24, modes: [2, 12], compand: null}
+  tuned fields steady:
+    operator:
+      init_args: {space: waves, width: 24, layers: 4, modes: [1, 16], anchored: false, compand: null}
+  tuned lines states:
+    operator:
+      init_args: {modes: [2, 32]}
   paper:
     operator:
       class_path: lfno.LFNO

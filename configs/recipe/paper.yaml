@@ -6,6 +6,7 @@ model:
     betas: [0.9, 0.999]
     weight_decay: 0.01
     decoupled_weight_decay: false
+    stepping: false
     schedule:
       class_path: lfno.training.schedules.StepLR
 trainer:

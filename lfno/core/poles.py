@@ -39,7 +39,7 @@ class PoleBank(nn.Module):
         groups, inputs, outputs, count = shape
         band = band or 16 * math.pi / duration
         self.unit, self.real = band / 4, not wavenumbers
-        slowest = min(2 / duration, band / 8)
+        self._slowest = slowest = min(2 / duration, band / 8)
         decay = torch.empty(shape).uniform_(math.log(slowest), math.log(band / 2))
         frequency = (torch.arange(count) + torch.rand(shape)) * band / count
         if wavenumbers:  # A complex kernel tells the two directions of travel apart.
@@ -57,6 +57,15 @@ class PoleBank(nn.Module):
         residues = torch.view_as_complex(self.residue) * decay[..., None, :]
         return torch.complex(-decay, self.unit * frequency), residues
 
+    @torch.no_grad()
+    def place(self, poles: Tensor) -> None:
+        """Deal some known poles out in turn, to up to half of the places in each sum."""
+        places = self.pole[..., : min(len(poles), -(-self.pole.shape[-2] // 2)), :]
+        decays = (-poles.real).clamp(min=self._slowest)
+        stored = torch.stack([(decays / self.unit).log(), poles.imag / self.unit], dim=-1)
+        turns = torch.arange(places[..., 0].numel()) % len(poles)
+        places.copy_(stored[turns].view(places.shape))
+
     def transfer(self, frequencies: Tensor) -> Tensor:
         """Return H(iω) of a real bank at angular frequencies, as (group, in, out, frequency)."""
         poles, residues = self.poles_and_residues()
@@ -65,26 +74,36 @@ class PoleBank(nn.Module):
 
     def discretise(self, step: float) -> tuple[Tensor, Tensor]:
         """Return μΔt, and β times the taps as (group, in, out, wavenumber, tap, pole)."""
-        poles, residues = self.poles_and_residues()
-        taps = step * quadrature_taps(phi_functions(poles * step)).mT
-        return poles * step, residues[..., None, :] * taps[..., None, :, :]
+        return discretised(*self.poles_and_residues(), step)
 
     def green(self, length: int, step: float, part: Part = "full") -> GreenFunction:
         """Discretise one part of the response on `length` samples, `step` apart."""
-        z, taps = self.discretise(step)
-        amplitudes = taps.flatten(-3, -2)
-        if part == "full":
-            return GreenFunction.causal(self._decays(z, amplitudes, length))
-        over_all_periods = amplitudes / -torch.expm1(length * z)[..., None, :]
-        if part == "steady":
-            return GreenFunction.periodic(self._decays(z, over_all_periods, length))
-        if part == "transient":
-            both = self._decays(z, torch.cat([amplitudes, over_all_periods], dim=-2), length)
-            full, steady = both.chunk(2)
-            return GreenFunction.causal(full).minus(GreenFunction.periodic(steady))
-        raise InputError(f"`part` must be 'full', 'steady' or 'transient', got {part!r}.")
+        return green_function(*self.discretise(step), length, part, real=self.real)
 
-    def _decays(self, z: Tensor, amplitudes: Tensor, length: int) -> Tensor:
+
+def discretised(poles: Tensor, residues: Tensor, step: float) -> tuple[Tensor, Tensor]:
+    """Return what `PoleBank.discretise` does, for any poles and residues of a bank's shapes."""
+    taps = step * quadrature_taps(phi_functions(poles * step)).mT
+    return poles * step, residues[..., None, :] * taps[..., None, :, :]
+
+
+def green_function(
+    z: Tensor, taps: Tensor, length: int, part: Part, *, real: bool
+) -> GreenFunction:
+    """Return one part of the response of `discretised` poles, on `length` samples."""
+
+    def decays(amplitudes: Tensor) -> Tensor:
         """Return (wavenumber × group, in, out, tap, time)."""
-        sums = exponential_sums(z, amplitudes, length, real=self.real)
+        sums = exponential_sums(z, amplitudes, length, real=real)
         return sums.unflatten(-2, (-1, 3)).movedim(3, 0).flatten(0, 1)
+
+    amplitudes = taps.flatten(-3, -2)
+    if part == "full":
+        return GreenFunction.causal(decays(amplitudes))
+    over_all_periods = amplitudes / -torch.expm1(length * z)[..., None, :]
+    if part == "steady":
+        return GreenFunction.periodic(decays(over_all_periods))
+    if part == "transient":
+        full, steady = decays(torch.cat([amplitudes, over_all_periods], dim=-2)).chunk(2)
+        return GreenFunction.causal(full).minus(GreenFunction.periodic(steady))
+    raise InputError(f"`part` must be 'full', 'steady' or 'transient', got {part!r}.")

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from lfno.data import INPUTS, DataSpec
+from lfno.inference.stepper import Stepper, one_step
 
 FACTS = ("in_channels", "out_channels", "initial_channels", "extent", "band", "spec")
 
@@ -36,12 +37,19 @@ class Blueprint:
         return name in inspect.signature(self.kind.forward).parameters
 
     def build(self, spec: DataSpec) -> nn.Module:
-        """Construct the operator for this data."""
-        apart = spec.operator_channels("initial") if self.takes("initial") else 0
+        """Construct the operator for this data, inside a `Stepper` if the data is stepped."""
+        takes_initial = self.takes("initial")
+        if spec.stepping:
+            frame, inputs = one_step(spec)
+            operator = self._construct(frame, inputs, takes_initial * spec.channels("response"))
+            return Stepper(operator, spec, takes_initial=takes_initial)
+        apart = takes_initial * spec.operator_channels("initial")
+        return self._construct(spec, sum(map(spec.operator_channels, INPUTS)) - apart, apart)
+
+    def _construct(self, spec: DataSpec, inputs: int, apart: int) -> nn.Module:
         named = inspect.signature(self.kind).parameters
         facts = {"initial_channels": apart, "extent": spec.extent, "band": spec.band, "spec": spec}
         facts = {name: fact for name, fact in facts.items() if name in named}
-        inputs = sum(map(spec.operator_channels, INPUTS)) - apart
         options = dict(self.options)
         for name, value in options.items():  # JSON and YAML turn a tuple into a list.
             if isinstance(value, list) and name in named and isinstance(named[name].default, tuple):

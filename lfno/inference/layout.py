@@ -85,7 +85,7 @@ def check_extent(spec: DataSpec, axis: int, points: int, step: float, operator: 
     asked, trained = points * step, spec.extent[axis]
     if abs(asked - trained) > abs(step - spec.spacing[axis]) + _SAME_EXTENT * trained:
         what = f"space axis {axis}" if axis else "time"
-        hint = "" if axis else " `lno` and `picard` serve any duration."
+        hint = "" if axis else " `lfno`, `lno` and `picard` serve any duration."
         raise InputError(
             f"{operator} is tied to its training window, which spans {trained:g} in {what}, but "
             f"{points} points {step:g} apart span {asked:g}. If they sample the same window "

@@ -24,7 +24,16 @@ _DEFAULTS_1: dict[str, dict[str, Any]] = {
         "activation": "relu",
         "padding": 0.0,
     },
-    "GatedLFNO": {"width": 16, "modes": [8], "poles": 4, "layers": 6, "compand": None},
+    "GatedLFNO": {
+        "width": 16,
+        "modes": [8],
+        "poles": 4,
+        "layers": 6,
+        "causal": False,
+        "space": "cosines",
+        "anchored": True,
+        "compand": None,
+    },
     "LFNO": {
         "width": 4,
         "modes": [16],

@@ -14,6 +14,7 @@ from lfno.core.pointwise import Activation, Pointwise, activation_function
 from lfno.core.space import families
 from lfno.core.space.families import Family
 from lfno.core.space.line import End
+from lfno.data import DataSpec
 from lfno.errors import InputError
 
 MAX_COEFFICIENTS = 2**27
@@ -99,6 +100,7 @@ class BasisOperator(nn.Module):
         activation: Activation = "relu",
         initial_channels: int = 0,
         extent: Spacing | None = None,
+        spec: DataSpec | None = None,
     ) -> None:
         super().__init__()
         check_at_least(1, width=width, layers=layers)
@@ -108,6 +110,8 @@ class BasisOperator(nn.Module):
                 f"neumann or periodic; got {basis!r} and {boundary!r}."
             )
         self.modes, self.basis, self.boundary = per_axis(modes, extent), basis, boundary
+        if spec and not spec.has_time:
+            self.modes = (1, *self.modes[1:])
         rank, count = math.prod(self.modes), 1 if tied else layers
         if (total := count * (rank * width) ** 2) > MAX_COEFFICIENTS:
             raise InputError(

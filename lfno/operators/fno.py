@@ -6,6 +6,7 @@ from torch.nn.functional import pad
 from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_position
 from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
 from lfno.core.spectral import SpectralConv
+from lfno.data import DataSpec
 from lfno.errors import InputError
 
 
@@ -21,7 +22,7 @@ class FNO(nn.Module):
         layers: Number of Fourier layers.
         hidden: Width of the projection's hidden layer.
         activation: Applied between layers and inside the projection.
-        padding: Zeros appended to each axis, as a share of it, for data that is not periodic.
+        padding: Zeros appended to each axis, as a share of it, unless the data is periodic there.
     """
 
     def __init__(
@@ -36,13 +37,19 @@ class FNO(nn.Module):
         activation: Activation = "relu",
         padding: float = 0.0,
         extent: Spacing | None = None,
+        spec: DataSpec | None = None,
     ) -> None:
         super().__init__()
         check_at_least(1, width=width, layers=layers, hidden=hidden)
         if padding < 0:
             raise InputError(f"`padding` cannot be negative, got {padding}.")
         modes = per_axis(modes, extent)
-        self.in_channels, self.axes, self.padding = in_channels, len(modes), padding
+        if spec and not spec.has_time:
+            modes = (1, *modes[1:])
+        self.in_channels, self.axes = in_channels, len(modes)
+        self.padding = [
+            0.0 if spec and spec.is_periodic(axis) else padding for axis in range(self.axes)
+        ]
         activation_function(activation)  # Refuses an unknown name.
         self.activation = activation
         self.lift = Pointwise(in_channels + self.axes, width)
@@ -55,8 +62,9 @@ class FNO(nn.Module):
         check_signal(signal, self.in_channels, self.axes)
         grid = signal.shape[2:]
         state = self.lift(with_position(signal, in_time=True))
-        if self.padding:
-            state = pad(state, [n for size in grid[::-1] for n in (0, round(self.padding * size))])
+        added = [round(share * size) for share, size in zip(self.padding, grid, strict=True)]
+        if any(added):
+            state = pad(state, [n for count in added[::-1] for n in (0, count)])
         for index, (spectral, local) in enumerate(zip(self.spectral, self.local, strict=True)):
             state = spectral(state, local=local, activation=self.activation if index else None)
         return self.project(state[(..., *map(slice, grid))])

@@ -1,11 +1,13 @@
 """The Laplace neural operator of "Laplace neural operator for solving differential equations"."""
 
+import torch
 from torch import Tensor, nn
 
 from lfno.core.grid import Counts, Spacing, check_at_least, check_signal, per_axis, with_position
 from lfno.core.pointwise import Activation, Pointwise, PointwiseNetwork, activation_function
 from lfno.core.pole_residue import PoleResidue
 from lfno.core.poles import Part, PoleBank
+from lfno.data import DataSpec
 from lfno.traits import Traits
 
 
@@ -36,11 +38,13 @@ class LNO(nn.Module):
         activation: Activation = "sin",
         extent: Spacing | None = None,
         band: float | None = None,
+        spec: DataSpec | None = None,
     ) -> None:
         super().__init__()
         check_at_least(1, width=width, layers=layers, hidden=hidden)
         modes = per_axis(modes, extent)
         self.in_channels, self.axes = in_channels, len(modes)
+        self.has_time = spec is None or spec.has_time
         activation_function(activation)  # Refuses an unknown name.
         self.activation = activation
         self.lift = Pointwise(in_channels + self.axes - 1, width)
@@ -56,9 +60,11 @@ class LNO(nn.Module):
         """Predict the response. With `part="steady"`, every transient is switched off."""
         check_signal(signal, self.in_channels, self.axes)
         state = self.lift(with_position(signal))
+        if not self.has_time:  # Poles need time to act, so the input is held for one step.
+            state = torch.cat([state, state], dim=2)
         for index, layer in enumerate(self.layers):
             state = layer(state, spacing, part, activation=self.activation if index else None)
-        return self.project(state)
+        return self.project(state if self.has_time else state[:, :, 1:])
 
     def memory(self) -> float:
         """Return the time in which an input's effect falls below float32's rounding."""

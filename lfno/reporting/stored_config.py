@@ -16,6 +16,8 @@ _MOVED_CLASSES = {
 _FORMAT_1_OPTIONS: dict[str, dict[str, Any]] = {
     "datamodules.FileData": {"score": "rel_l2", "lead_in": 0, "units": False, "unpack": False},
     "datamodules.ArrayData": {"score": "rel_l2", "lead_in": 0},
+    "lfno.GatedLFNO": {"causal": False},
+    "lfno.operators.gated_lfno.GatedLFNO": {"causal": False},
 }
 """By class, the options added since format 1, with the values that behave as it did."""
 

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import torch
@@ -13,15 +13,18 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lfno.core.grid import check_at_least
-from lfno.data import Trajectories
+from lfno.data import DataSpec, Trajectories
 from lfno.errors import InputError
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.resolution import coarsest_stride
 from lfno.training.losses import loss_named
 from lfno.training.module import OperatorModule
-from lfno.training.schedules import Cosine, Schedule, budget_used, seconds_left
+from lfno.training.pilot import Pilot
+from lfno.training.schedules import Cosine, Schedule, budget_used, seconds_left, steps_planned
 from lfno.training.soap import Soap
+from lfno.training.starting import started
+from lfno.training.stepping import short_rollouts
 
 _MODES = "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
 _SCHEDULED = "scheduled_lr"  # In a parameter group that follows `schedule`, its last rate from it.
@@ -45,6 +48,9 @@ class AdamModule(OperatorModule):
         schedule: The learning rate over time. By default `Cosine`.
         stride: Train on every so many time steps; `auto` takes the most that resolve the data.
             Validation and testing use them all.
+        stepping: Where data starts from a state or a history, learn the map from each frame to the
+            next. With `auto`, do so if a short fit validates better than one of the whole window.
+        rollout: The steps that a stepping operator takes in a row in training.
         compile: Train through `torch.compile`: true, one of its modes, or one of its back ends.
             `reduce-overhead` runs the step as a CUDA graph.
     """
@@ -61,6 +67,8 @@ class AdamModule(OperatorModule):
         precondition: bool = False,
         schedule: Schedule | None = None,
         stride: int | Literal["auto"] = 1,
+        stepping: bool | Literal["auto"] = "auto",
+        rollout: int = 3,
         compile: bool | str = False,
     ) -> None:
         super().__init__(operator)
@@ -75,6 +83,7 @@ class AdamModule(OperatorModule):
             )
         if stride != "auto":
             check_at_least(1, stride=stride)
+        check_at_least(1, rollout=rollout)
         if isinstance(compile, str) and compile not in (*_MODES, *torch.compiler.list_backends(())):
             raise InputError(
                 f"`compile` must be true, false, a back end, or one of {', '.join(_MODES)}."
@@ -84,11 +93,21 @@ class AdamModule(OperatorModule):
         self.optimisers: dict[str, dict[str, Any]] = {}
         """The config of any `optimizer` in Adam's place, and `lr_scheduler` in `schedule`'s."""
         self.lr, self.schedule, self.stride = lr, schedule or Cosine(), stride
+        self.stepping, self.rollout = stepping, rollout
         self.settings: dict[str, Any] = {
             "betas": tuple(betas),
             "weight_decay": weight_decay,
             "decoupled_weight_decay": decoupled_weight_decay,
         }
+
+    def build(self, spec: DataSpec) -> Surrogate:
+        def loss(surrogate: Surrogate, batch: Trajectories, step: int) -> Tensor:
+            return self.loss_of(surrogate, *self._lesson(surrogate, batch, step))
+
+        data, trainer = self.data, self.trainer
+        steps = steps_planned(trainer, len(data.train_dataloader()))
+        pilot = Pilot(data, self.adam_for, loss, steps, seconds_left(trainer))
+        return started(super().build(spec), self.stepping, pilot, trainer)
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
@@ -158,10 +177,12 @@ class AdamModule(OperatorModule):
         if how := "default" if self.compile_with is True else self.compile_with:
             options: dict[str, Any] = {"mode" if how in _MODES else "backend": how}
             self._loss = torch.compile(self.loss, dynamic=False, **options)
-        stride = self.stride
-        self._stride = (
-            coarsest_stride(self.data.splits.train.in_memory()) if stride == "auto" else stride
-        )
+
+    @cached_property
+    def _stride(self) -> int:
+        if self.stride == "auto":
+            return coarsest_stride(self.data.splits.train.in_memory())
+        return self.stride
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if self.trainer.lr_scheduler_configs:
@@ -173,11 +194,19 @@ class AdamModule(OperatorModule):
                 group["lr"] = group[_SCHEDULED] = rate
 
     def training_step(self, batch: Trajectories) -> Tensor:
-        step, *space = self.data.splits.spacing
-        coarse = batch.in_time(slice(None, None, self._stride)) if self._stride > 1 else batch
-        loss = self._loss(coarse, (step * self._stride, *space))
+        loss = self._loss(*self._lesson(self.surrogate, batch, self.global_step))
         self.record_loss(loss, batch)
         return loss
+
+    def _lesson(
+        self, surrogate: Surrogate, batch: Trajectories, step: int
+    ) -> tuple[Trajectories, tuple[float, ...]]:
+        """Return what one step of training makes of a batch, and its spacing."""
+        spacing = self.data.splits.spacing
+        if surrogate.spec.stepping:
+            return short_rollouts(surrogate.spec, batch, self.rollout, seed=step), spacing
+        coarse = batch.in_time(slice(None, None, self._stride)) if self._stride > 1 else batch
+        return coarse, (spacing[0] * self._stride, *spacing[1:])
 
     def loss(self, batch: Trajectories, spacing: tuple[float, ...]) -> Tensor:
         """Return this rank's part of the batch's mean loss."""

@@ -58,6 +58,12 @@ def budget_used(trainer: Trainer) -> float:
     return min(max(shares), 1.0)
 
 
+def steps_planned(trainer: Trainer, batches_per_epoch: int) -> float:
+    """Return how many batches `max_epochs` and `max_steps` allow, before a fit has begun."""
+    limits = [(trainer.max_epochs or 0) * batches_per_epoch, trainer.max_steps]
+    return min((limit for limit in limits if limit > 0), default=math.inf)
+
+
 def seconds_left(trainer: Trainer) -> float:
     """Return what remains of `max_time`."""
     return min((timer.time_remaining() or 0.0 for timer in _timers(trainer)), default=math.inf)

@@ -78,7 +78,6 @@ def test_loading_and_predicting_import_no_lightning(run):
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ({"forcing": np.zeros((1, 1, 512))}, "tied to its training window"),
         ({"forcing": np.zeros((256, 1))}, r"shaped \(batch, channel=1, time\)"),
         ({"forcing": np.full((1, 1, 256), np.inf)}, "holds inf"),
         ({"forcing": np.zeros((1, 1, 256)), "spacing": (0.02, 1)}, "one positive step"),

@@ -35,10 +35,11 @@ def test_fused_network_passes_nan_on(activation):
     assert PointwiseNetwork(1, 1, 4, activation)(torch.full((1, 1, 3), torch.nan)).isnan().all()
 
 
+@pytest.mark.parametrize("causal", [False, True])
 @given(st.integers(1, 40), st.lists(st.integers(1, 40), min_size=1, max_size=2), st.integers(1, 5))
 @example(3, [700], 2)
-def test_recurrence(width, grid, harmonics):
-    filters = ChannelFilters(2, width, 3, harmonics, duration=1.0, band=20.0)
+def test_recurrence(causal, width, grid, harmonics):
+    filters = ChannelFilters(2, width, 3, harmonics, duration=1.0, band=20.0, causal=causal)
     torch.nn.init.normal_(filters.departure)
 
     def run(signal):

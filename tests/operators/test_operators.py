@@ -1,8 +1,11 @@
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import lfno
+from lfno.core.channel_filter import ChannelFilters
 from lfno.reporting.costs import count_parameters
 
 OPERATORS = [lfno.FNO, lfno.LNO, lfno.LFNO, lfno.GatedLFNO]
@@ -46,12 +49,41 @@ def test_both_of_lfnos_depths_are_free(transient, steady):
     assert operator(torch.randn(1, 1, 50)).std() > 0
 
 
-def test_the_gated_lfno_is_causal_until_r_leaves_the_identity():
-    operator, signal = lfno.GatedLFNO(1, 1), torch.randn(1, 1, 64)
+def test_the_two_sided_lfno_is_causal_until_r_leaves_the_identity():
+    operator, signal = lfno.GatedLFNO(1, 1, causal=False), torch.randn(1, 1, 64)
     changed = torch.cat([signal[..., :32], torch.randn(1, 1, 32)], dim=-1)
     assert_close(operator(signal)[..., :32], operator(changed)[..., :32])
     torch.nn.init.normal_(operator.in_time.departure)
     assert (operator(signal) - operator(changed))[..., :32].abs().max() > 1e-2
+
+
+def as_if_trained(operator):
+    for weight in operator.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    return operator
+
+
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=5), st.sampled_from([(), (5,)]))
+def test_the_tuned_lfno_is_causal_at_any_duration_and_streams(lengths, space):
+    operator = as_if_trained(lfno.GatedLFNO(2, 1, layers=2, modes=(3,) * (1 + len(space))))
+    signal, spacing = torch.randn(2, 2, sum(lengths), *space), (0.03, 0.1)[: 1 + len(space)]
+    whole = operator(signal, spacing)
+    assert_close(operator(signal[:, :, : lengths[0]], spacing), whole[:, :, : lengths[0]])
+    carry = None
+    for piece, expected in zip(signal.split(lengths, 2), whole.split(lengths, 2), strict=True):
+        response, carry = operator.advance(piece, spacing, carry=carry)
+        assert_close(response, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_causal_r_has_its_value_at_its_harmonic():
+    filters = ChannelFilters(1, 1, 2, 41, duration=1.0, band=300.0, causal=True).double()
+    filters.departure.data[0, 40] = torch.tensor([0.5, 2.0])
+    frequency, times = 80 * torch.pi, torch.arange(40_000).double() / 8000
+    signal = torch.cos(frequency * times)[None, None]
+    (in_time,) = filters(signal, 1 / 8000)
+    gain = 1 + (1.5 + 2j) * filters.bank.transfer(torch.tensor([frequency]).double()).flatten()
+    steady = (gain * torch.exp(1j * frequency * times)).real
+    assert_close(in_time(signal)[0, 0, -400:], steady[-400:], atol=0.02 * abs(gain.item()), rtol=0)
 
 
 @pytest.mark.parametrize("kind", [lfno.LNO, lfno.GatedLFNO])

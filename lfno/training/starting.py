@@ -1,0 +1,71 @@
+"""The surrogate that gradient descent starts from: its form, and on records its poles."""
+
+import logging
+import time
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+from datamodules import TrajectoryData
+from lfno.data import DataSpec
+from lfno.errors import InputError
+from lfno.identify.effort import Effort
+from lfno.identify.method import Experiments
+from lfno.identify.rigs.linear_poles import LinearStage
+from lfno.inference.surrogate import Surrogate
+from lfno.training.pilot import Pilot
+from lfno.training.ranks import on_rank_zero
+from lfno.training.schedules import charge
+from lfno.training.stepping import stepped, stepping_of
+
+log = logging.getLogger(__name__)
+
+_MEASURED = 2**21  # Values of the training split that stepping is measured on.
+_WORK_A_STEP, _MOST_WORK = 1 / 400, 30.0  # For the linear stage: about a tenth of the fit.
+_LINEAR_SHARE = 0.1  # Of `max_time`.
+_FEWEST_STEPS = 200  # A shorter fit is a trial run, which should not wait for the linear stage.
+
+
+def started(
+    fresh: Surrogate, stepping: bool | Literal["auto"], pilot: Pilot, trainer: Trainer
+) -> Surrogate:
+    """Return what to train in place of a `fresh` surrogate. Rank 0 decides for all."""
+    data, spec = pilot.data, fresh.spec
+    if stepping and spec.channels("initial") and not fresh.traits.has_state:
+        spec = replace(spec, stepping=stepping_of(spec, data.splits.train.spread(_MEASURED)))
+    if stepping is True and not spec.stepping:
+        raise InputError(
+            "`stepping` needs data that starts from frames of its outputs, as an initial state or "
+            "a `history`, and an operator with no state of its own."
+        )
+    wants_poles = fresh.traits.takes_poles and data.splits.records and pilot.steps >= _FEWEST_STEPS
+    if not (spec.stepping or wants_poles):
+        return fresh
+
+    def decide() -> tuple[DataSpec, dict[str, Tensor], float]:
+        began, chosen = time.monotonic(), fresh
+        if spec.stepping:
+            chosen = stepped(fresh.blueprint, spec, data.splits.train.spread(_MEASURED))
+            chosen = pilot.better(fresh, chosen) if stepping == "auto" else chosen
+        else:
+            work = min(_WORK_A_STEP * pilot.steps, _MOST_WORK)
+            _start_poles(chosen, data, Effort(work, _LINEAR_SHARE * pilot.seconds))
+        return chosen.spec, chosen.state_dict(), time.monotonic() - began
+
+    chosen_spec, weights, seconds = on_rank_zero(decide)
+    charge(trainer, seconds)
+    surrogate = Surrogate(fresh.blueprint, chosen_spec)
+    surrogate.load_state_dict(weights)
+    return surrogate
+
+
+def _start_poles(surrogate: Surrogate, data: TrajectoryData, effort: Effort) -> None:
+    splits = data.splits
+    train, validation = splits.train.in_memory(), splits.validation.in_memory()
+    experiments = Experiments(data.spec, splits.spacing, train, validation, splits.records)
+    poles = LinearStage(experiments).poles(effort)
+    log.info("poles: %d start from those of a linear fit", len(poles))
+    surrogate.operator.start_from(torch.from_numpy(poles))

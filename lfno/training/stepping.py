@@ -1,0 +1,110 @@
+"""Training an operator to step: whether the data allows it, and the short rollouts it learns on."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from lfno.data import DataSpec, Stepping, Trajectories, bridge_gaps
+from lfno.inference.blueprint import Blueprint
+from lfno.inference.normaliser import Normaliser
+from lfno.inference.surrogate import Surrogate
+
+_SAME = 1e-3  # Frames that differ by less than this share of one step's change are the same.
+_POINTS, _MOST_STARTS = 2**10, 64  # A sample gives rollouts of about so many points in each frame.
+_NOISE = 0.02  # On the frames that start a rollout, as a share of one step's change.
+
+
+def stepping_of(spec: DataSpec, train: Trajectories) -> Stepping | None:
+    """Return how some data can be stepped, or None if it starts from no frames of its outputs."""
+    outputs = spec.channels("response")
+    if train.initial is None or not spec.has_time or spec.channels("initial") < outputs:
+        return None
+    normaliser, response = Normaliser(spec.statistics["response"]), train.response
+
+    def size(differences: Tensor) -> float:
+        return float(normaliser.scale(differences).square().nanmean().sqrt())
+
+    def gap(frames: int) -> float:
+        """Return how far the response starts from the last of so many frames."""
+        return size(response[:, :, :1] - _frames(spec, train, frames)[:, :, -1:])
+
+    # A history may also come as channels, with no axis of its own.
+    frames = spec.history or min(1, spec.channels("initial") // outputs, key=gap)
+    repeats = gap(frames) <= _SAME * size(response.diff(dim=2))
+    return Stepping(frames, repeats) if repeats or train.forcing is None else None
+
+
+def stepped(blueprint: Blueprint, spec: DataSpec, train: Trajectories) -> Surrogate:
+    """Return an untrained surrogate for a `spec` that has its `stepping`."""
+    surrogate = Surrogate(blueprint, spec)
+    frames = surrogate.normalisers["response"].encode(train.bridged().response)
+    counts = train.counted[:, :, 1:].transpose(1, 2).flatten(2).any(2)
+    pairs = (x.transpose(1, 2)[counts].unsqueeze(2) for x in (frames[:, :, :-1], frames[:, :, 1:]))
+    surrogate.operator.measure(*pairs)
+    return surrogate
+
+
+def short_rollouts(spec: DataSpec, batch: Trajectories, steps: int, seed: int) -> Trajectories:
+    """Cut trajectories into a few of `steps` steps, which start from their own frames, with noise.
+
+    The noise teaches the operator to damp its own errors, as in "Learned Coarse Models for
+    Efficient Turbulence Simulation". Every sample gets the same starts and the same noise, so the
+    way in which ranks share a batch changes nothing.
+    """
+    assert spec.stepping
+    frames, repeats = spec.stepping.frames, int(spec.stepping.repeats)
+    available = batch.response.shape[2] - repeats
+    steps, random = min(steps, available), torch.Generator().manual_seed(seed)
+    count = min(max(_POINTS // math.prod(spec.shape[1:]), 1), _MOST_STARTS)
+    starts = torch.randperm(available - steps + 1, generator=random)[:count, None]
+
+    def cut(values: Tensor, length: int, axis: int = 2) -> Tensor:
+        times = (starts + torch.arange(length)).to(values.device)
+        pieces = values.index_select(axis, times.flatten()).unflatten(axis, times.shape)
+        return pieces.movedim(axis, 1).flatten(0, 1)
+
+    given = _frames(spec, batch, frames).to(batch.response.dtype)
+    timeline = bridge_gaps(torch.cat([given, batch.response[:, :, repeats:]], dim=2))
+    opening, following = cut(timeline, frames + 1).split([frames, 1], dim=2)
+    noise = torch.randn(len(starts), *opening.shape[1:], generator=random).to(opening)
+    noise = noise.repeat(len(batch), *[1] * (noise.ndim - 1))
+    opening = opening + _NOISE * _scaled(noise, following - opening[:, :, -1:])
+
+    constants = {
+        role: values.repeat_interleave(len(starts), dim=0)
+        for role, values in batch.tensors(("initial", "parameters")).items()
+    }
+    initial = _channels(spec, constants["initial"])
+    initial[:, : opening.shape[1] * frames] = opening.flatten(1, 2)
+    length = steps + repeats
+    mask = batch.mask
+    if mask is None:
+        mask = opening.new_ones(len(batch), available + repeats, dtype=torch.bool)
+    return Trajectories(
+        response=cut(batch.response, length),
+        forcing=None if batch.forcing is None else cut(batch.forcing, length),
+        initial=initial.view(constants["initial"].shape),
+        parameters=constants.get("parameters"),
+        mask=cut(mask, length, axis=1) & (torch.arange(length, device=mask.device) >= repeats),
+        share=batch.share,
+    )
+
+
+def _channels(spec: DataSpec, initial: Tensor) -> Tensor:
+    """Lay any history out as channels."""
+    return initial.flatten(1, 2) if spec.history else initial
+
+
+def _frames(spec: DataSpec, data: Trajectories, count: int) -> Tensor:
+    """Return the initial state's first channels as (sample, output, frame, *space)."""
+    channels = _channels(spec, data.tensors()["initial"])
+    return channels[:, : spec.channels("response") * count].unflatten(1, (-1, count))
+
+
+def _scaled(noise: Tensor, change: Tensor) -> Tensor:
+    """Give noise the size of a change. On a field it keeps the mean, which may be conserved."""
+    if space := tuple(range(3, noise.ndim)):
+        size = change.square().mean(space, keepdim=True).sqrt()
+        return size * (noise - noise.mean(space, keepdim=True))
+    return change * noise
