@@ -1,7 +1,7 @@
 """What every data module shares: splitting, batching, and the facts that a model needs."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,8 @@ class Splits:
     """For those of `more_tests` that lie on another grid, its spacing."""
     units: dict[str, list[str | None]] = field(default_factory=dict)
     """By role and channel, and under "axes" for time and space. Empty if none is known."""
+    wild: dict[str, float] = field(default_factory=dict)
+    """As in `DataSpec`."""
 
     def spacing_of(self, test: str) -> tuple[float, ...]:
         """Return the spacing of one of `more_tests`."""
@@ -110,9 +112,10 @@ class TrajectoryData(LightningDataModule, ABC):
     def spec(self) -> DataSpec:
         """The channels, grid and statistics of the training split."""
         splits = self.splits
-        return DataSpec.of(
+        spec = DataSpec.of(
             splits.train, splits.spacing, splits.names, splits.warm_up, splits.units, self.score
         )
+        return replace(spec, wild=splits.wild)
 
     @property
     def score(self) -> Score:

@@ -143,7 +143,8 @@ class RecordedData(TrajectoryData):
         _print_notes([f"{x.file.path}: {note}" for x in recordings for note in x.notes])
         if self.history:
             units["initial"] = units["response"] + units.get("initial", [])
-        return replace(splits, units=units if any(map(any, units.values())) else {})
+        wild = {stem(name): value for x in recordings for name, value in x.wild.items()}
+        return replace(splits, units=units if any(map(any, units.values())) else {}, wild=wild)
 
     @property
     def _missing(self) -> list[str]:

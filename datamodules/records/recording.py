@@ -19,6 +19,7 @@ from datamodules.records.reading import Reading, listed
 from datamodules.records.time_axis import Grid
 from datamodules.records.time_search import find_clock
 from datamodules.records.views import View
+from datamodules.records.wild import without_wild_readings
 from lfno.core.grid import check_spacing
 from lfno.data import ROLES, Units
 from lfno.errors import InputError
@@ -61,6 +62,9 @@ class Recording:
         self.axis_units = [unit, *(axis.unit if reading.units else None for axis in axes)]
         self.resampled = False
         """Whether its step is no longer that of the file."""
+        self.wild: dict[str, float] = {}
+        """For each array that had wild readings, the wildest. They count as missing."""
+        self._blank_wild_readings()
         self._put_on_grid()
         self.resample(check_spacing(step, 1)[0])
         if reading.model and reading.units:
@@ -243,6 +247,18 @@ class Recording:
             f"Space axis {index + 1} has no coordinate, so its training step is used."
         )
         return model.spacing[1 + index]
+
+    def _blank_wild_readings(self) -> None:
+        for role in _TIMED:
+            inputs = self.views.get("forcing", []) if role == "response" else None
+            for index, view in enumerate(self.views.get(role, ())):
+                may_have_gaps = role == "response" or not view.sizes("space")
+                if self.steady or not (may_have_gaps and view.length and view.size <= _EXAMINED):
+                    continue
+                self.views[role][index], wildest = without_wild_readings(view, inputs=inputs)
+                if wildest is not None:
+                    self.wild[view.name] = wildest
+                    self.notes.append(f"Wild readings of `{view.name}` count as missing.")
 
     def _put_on_grid(self) -> None:
         grid = self.grid

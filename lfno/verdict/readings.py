@@ -20,6 +20,12 @@ _ABRUPT = 0.1  # It gets there by a step of this share of the usual one; a settl
 
 def faults(spec: DataSpec, data: dict[str, Trajectories]) -> Iterator[Finding]:
     """Yield each channel's faults, from the first split that shows them."""
+    for name, value in spec.wild.items():
+        action = "Such readings count as missing. Check the sensor."
+        yield Finding(
+            f"`{name}` reads {value:.6g}, far beyond its other values. {action}",
+            without_readings=f"`{name}` has a wild reading. {action}",
+        )
     for role in ("forcing", "response"):
         for channel, name in enumerate(spec.names.get(role, ())):
             splits = {

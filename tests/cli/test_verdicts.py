@@ -139,15 +139,14 @@ def test_hopeless_records_end_with_their_finding(tmp_path):
         assert metrics["verdict"] == verdict and words in " ".join(metrics["findings"])
 
 
-@pytest.mark.filterwarnings("ignore::lfno.FailedModelWarning")
 @pytest.mark.parametrize("step", [1234, 5900])
-def test_a_wild_reading_is_named_and_no_model_that_it_spoils_is_good(tmp_path, step):
+def test_a_wild_reading_is_named_and_spoils_nothing(tmp_path, step):
     forcing, new = excitation(), excitation(1, 1000)
     wild = np.where(np.arange(STEPS) == step, 9.9e37, lag(forcing))
     surrogate = fit(tmp_path / "run", forcing, wild, states=1)
     assert "reads 9.9e+37" in " ".join(surrogate.metrics["findings"])
-    error = off(surrogate.predict(new[None, None])[0, 0, 50:], lag(new)[50:])
-    assert surrogate.metrics["verdict"] != "good" or error < 0.01
+    assert off(surrogate.predict(new[None, None])[0, 0, 50:], lag(new)[50:]) < 0.01
+    assert surrogate.metrics["test/nrmse"] < 0.01
 
 
 def test_inspect_draws_every_pair_and_reports_negative_damping(
