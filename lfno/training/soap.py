@@ -48,7 +48,8 @@ class Soap(torch.optim.Adam):
             state["age"] = 0
         for covariance, product in zip(state["covariances"], products, strict=True):
             covariance.lerp_(product, 1 - _MEMORY)
-        if state["age"] % _EVERY == 0:
+        state["age"] += 1
+        if state["age"] % _EVERY == 0:  # Not at once: one gradient leaves the bases to rounding.
             new = [
                 torch.linalg.eigh(x.nan_to_num(0, 0, 0).double())[1].to(x)
                 for x in state["covariances"]
@@ -57,5 +58,4 @@ class Soap(torch.optim.Adam):
             state["exp_avg"] = left @ state["exp_avg"] @ right.mT
             state["exp_avg_sq"] = left.square() @ state["exp_avg_sq"] @ right.square().mT
             state["bases"] = new
-        state["age"] += 1
         return state["bases"]
