@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
+from lfno.core.dispatch import kernel
 from lfno.dynamics.delays import Tap, delayed, memory
 from lfno.dynamics.interpolation import HISTORY, LOOK_AHEAD, Interpolation, stage_inputs
-from lfno.dynamics.lanes import internal
 
 _NODES = 4  # The most samples that a delay reads.
 _OPENING = 2  # A record's first steps have fewer samples behind them, and weights of their own.
@@ -60,7 +60,7 @@ class Feed(NamedTuple):
         return int(self.sources[:, 1].max(initial=0)) + _NODES + self.interpolating.shape[1]
 
 
-@internal
+@kernel()
 def fed(feed: Feed, series: np.ndarray, first: int, last: int, time: int) -> np.ndarray:
     """Return the (step, 3, tap) inputs between two rows of a (time, input) series.
 

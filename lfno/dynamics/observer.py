@@ -10,7 +10,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 from jaxtyping import Float
 
 from lfno.core.dispatch import kernel
@@ -30,16 +29,23 @@ from lfno.dynamics.step import (
 
 SURPRISING = 5.0
 """An error of so many of its own deviations shows that the filter has lost the state."""
+_FADING = 2.0  # What such an error multiplies the covariance by.
 _WILD = 100.0  # A reading this many of the output's deviations off is a fault of the sensor.
-_ROUNDING = 1e-13  # The least variance of a reading, which keeps the covariance definite.
+# A reading's least variance, in all and beside the state's, which keeps the covariance definite.
+_ROUNDING, _CANCELLATION = 1e-14, 1e-9
+# A linearisation holds only nearby, so a nonlinear model has two safeguards. One reading moves a
+# state by at most a share of its prior's deviation. A prediction that lies further out than its
+# reading, by so many of the output's deviations, has run away, and the filter starts afresh.
+_LONGEST_MOVE, _RUNAWAY = 0.25, 3.0
 _WIDEST = 100.0  # The state's variance, which chaos makes grow for ever, over the prior's.
 
 
 class Disturbances(NamedTuple):
     """The noise model, on the unit scale and for one step between samples."""
 
+    centre: Float[np.ndarray, "member state"]
     prior: Float[np.ndarray, "member state state"]
-    """The covariance of a state that is unknown."""
+    """The mean and the covariance of a state that is unknown."""
     process: Float[np.ndarray, "member state state"]
     colour: Float[np.ndarray, "output lag"]
     innovations: Float[np.ndarray, "output output"]
@@ -47,17 +53,17 @@ class Disturbances(NamedTuple):
     lingering: Float[np.ndarray, "output lag"]
     """The autocovariance of v."""
 
-    def first_covariance(self, member: int, *, known: bool) -> Float[np.ndarray, "filter filter"]:
-        """Return the covariance before any reading, for a model's state that is known or not."""
-        state = 0 * self.prior[member] if known else self.prior[member]
-        return scipy.linalg.block_diag(state, *map(scipy.linalg.toeplitz, self.lingering))
-
     def resampled(self, ratio: float) -> "Disturbances":
         """Return a model for a step so many times as long. The colour does not carry over."""
         variances = self.lingering[:, :1].copy()
-        return Disturbances(
-            self.prior, ratio * self.process, 0 * variances, np.diag(variances[:, 0]), variances
-        )
+        white = 0 * variances, np.diag(variances[:, 0]), variances
+        return Disturbances(self.centre, self.prior, ratio * self.process, *white)
+
+    def first_covariance(self, member: int, *, known: bool) -> Float[np.ndarray, "filter filter"]:
+        """Return the covariance before any reading, for a model's state that is known or not."""
+        covariance = np.empty((self.centre.shape[1] + self.colour.size,) * 2)
+        _reset(self.prior[member] * (not known), self.lingering, covariance)
+        return covariance
 
 
 class Track(NamedTuple):
@@ -91,22 +97,29 @@ def observe(
     """
     stages, derivatives = new_stages(model), new_derivatives(model)
     size, lags, observing = len(model.dynamics), noise.colour.shape[1], len(covariance) > 0
-    room = np.empty((size + 2, len(state)))
+    room, nonlinear = np.empty((size + 2, len(state))), len(model.functions) > 0
+    limits = surprising, _LONGEST_MOVE if nonlinear else math.inf
     for t in range(len(measured)):
         advance(model, state, drive[t * substeps], stages)
+        corrected = False
         for o in range(len(model.readout)):
+            corrected |= observing and not math.isnan(measured[t, o])
             output = dot(model.readout[o], stages.features[0], model.readout.shape[1])
             track.predictions[t, o] = output + state[size + o * lags]
-        if observing:
+        if corrected and nonlinear and _has_run_away(track.predictions[t], measured[t]):
+            for j in range(len(state)):
+                state[j] = noise.centre[member, j] if j < size else 0.0
+            _reset(noise.prior[member], noise.lingering, covariance)
+        elif corrected:
             differentiate(model, stages, derivatives)
             prior, slopes = noise.prior[member], derivatives.by_state
-            _correct(prior, lags, surprising, slopes, measured, track, t, state, covariance, room)
+            _correct(prior, lags, limits, slopes, measured, track, t, state, covariance, room)
         if len(track.states):
             set_scaled(track.states[t], 1.0, state)
         if t + 1 == len(measured):
             break
         for substep in range(substeps):
-            if substep or observing:
+            if substep or corrected:
                 advance(model, state, drive[t * substeps + substep], stages)
             if observing:
                 _spread_state(model, stages, derivatives, covariance, room)
@@ -115,11 +128,32 @@ def observe(
             _spread_noise(noise, member, state, covariance, room[0])
 
 
+@kernel()
+def _reset(prior: np.ndarray, lingering: np.ndarray, covariance: np.ndarray) -> None:
+    size, (outputs, lags) = len(prior), lingering.shape
+    for i in range(len(covariance)):
+        for j in range(len(covariance)):
+            covariance[i, j] = prior[i, j] if i < size and j < size else 0.0
+    for o in range(outputs):
+        first = size + o * lags
+        for i in range(lags):
+            for j in range(lags):
+                covariance[first + i, first + j] = lingering[o, abs(i - j)]
+
+
+@loop
+def _has_run_away(predictions: np.ndarray, readings: np.ndarray) -> bool:
+    for o in range(len(readings)):
+        if abs(readings[o]) < _WILD and not abs(predictions[o]) < abs(readings[o]) + _RUNAWAY:
+            return True
+    return False
+
+
 @loop
 def _correct(
     prior: np.ndarray,
     lags: int,
-    surprising: float,
+    limits: tuple[float, float],
     slopes: np.ndarray,
     measured: np.ndarray,
     track: Track,
@@ -130,6 +164,7 @@ def _correct(
 ) -> None:
     """Take in one time's readings, one output after another."""
     size, row, gain, change = len(prior), room[0], room[1], room[2]
+    surprising, longest_move = limits
     for j in range(len(state)):
         change[j] = 0.0
     for o in range(measured.shape[1]):
@@ -143,11 +178,15 @@ def _correct(
         if len(track.variances):
             track.variances[t, o] = variance
         if error**2 > surprising**2 * variance:
-            # As in Jazwinski's adaptive filter, add the doubt that would explain this error.
-            doubt = min((error**2 - variance) / _expected(prior, row, gain), 1.0)
+            # Forget faster, and as in Jazwinski's adaptive filter add what explains this error.
+            doubt = min((error**2 - _FADING * variance) / _expected(prior, row, gain), 1.0)
+            for j in range(len(state)):
+                set_scaled(covariance[j], _FADING, covariance[j])
             for a in range(size):
                 add_scaled(covariance[a], doubt, prior[a])
             variance = _expected(covariance, row, gain)
+        for a in range(size):  # Taking the reading as noisier shortens the move.
+            variance = max(variance, abs(error * gain[a]) / (longest_move * math.sqrt(prior[a, a])))
         add_scaled(change, error / variance, gain)
         for j in range(len(state)):
             add_scaled(covariance[j], -gain[j] / variance, gain)
@@ -157,9 +196,11 @@ def _correct(
 @loop
 def _expected(covariance: np.ndarray, row: np.ndarray, product: np.ndarray) -> float:
     """Return a reading's variance, and write its covariance with the state."""
+    least = _ROUNDING
     for j in range(len(covariance)):
         product[j] = dot(covariance[j], row, len(covariance))
-    return max(dot(product, row, len(covariance)), 0.0) + _ROUNDING
+        least += _CANCELLATION * row[j] ** 2 * abs(covariance[j, j])
+    return max(dot(product, row, len(covariance)), 0.0) + least
 
 
 @loop

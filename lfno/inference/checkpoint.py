@@ -88,13 +88,6 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
     return checkpoint | {"lfno": migrated(checkpoint["lfno"])}
 
 
-def record_metrics(path: Path, metrics: dict[str, Any]) -> None:
-    """Add the results of testing a checkpoint's weights to it."""
-    checkpoint = read(path)
-    checkpoint["lfno"]["metrics"] = json.dumps(metrics)
-    write(checkpoint, path)
-
-
 def record_results(path: Path, surrogate: Surrogate) -> None:
     """Add the metrics and the uncertainty of the surrogate that has a checkpoint's weights."""
     write(read(path) | {"lfno": describe(surrogate)}, path)

@@ -13,7 +13,10 @@ from lfno.inference.rigs import perturbation
 if TYPE_CHECKING:
     from lfno.inference.surrogate import Surrogate
 
-_PREDICTIONS = 32  # That the weights' share of the variance is estimated from.
+_DIRECTIONS = 16  # That the weights' share of the variance is estimated from.
+# As in Akaike's final prediction error, that share counts twice: the fit also took as much out of
+# the errors that the noise was measured on.
+_FINAL_PREDICTION = 2
 
 
 def check_level(surrogate: "Surrogate", level: float) -> None:
@@ -54,12 +57,13 @@ def _from_the_weights(surrogate: "Surrogate", inputs: dict[str, Any]) -> np.ndar
     """Return the variance that the weights' covariance gives a prediction, on the unit scale."""
     given = surrogate.as_tensors(*map(inputs.get, INPUTS))
     given = {role: values.cpu().double() for role, values in given.items()}
-    # A start that is estimated from measured outputs is too rough to be differentiated.
+    if inputs.get("measured") is not None:
+        given["measured"] = surrogate.as_tensor("measured", inputs["measured"]).cpu().double()
     options = {name: inputs[name] for name in ("steps", "spacing", "start") if name in inputs}
     normaliser = surrogate.normalisers["response"]
     variance = perturbation.variance(
-        surrogate, lambda model: normaliser.scale(model(**given, **options)).numpy(), _PREDICTIONS
+        surrogate, lambda model: normaliser.scale(model(**given, **options)).numpy(), _DIRECTIONS
     )
     # Chaos makes a small change grow without limit, but never past the response's own range.
     _, deviation, low, high = normaliser.table.numpy()[..., None]
-    return np.fmin(variance, ((high - low) / deviation) ** 2)
+    return np.fmin(_FINAL_PREDICTION * variance, ((high - low) / deviation) ** 2)

@@ -23,6 +23,7 @@ from lfno.inference.estimates import estimates_of
 from lfno.inference.long_records import in_windows
 from lfno.inference.normaliser import Normaliser
 from lfno.inference.rigs.forecast import forecast
+from lfno.inference.rigs.shortcut import shortcut
 from lfno.inference.rigs.stream import RigStream
 from lfno.inference.stream import Stream
 from lfno.inference.uncertainty import Uncertainty
@@ -164,6 +165,11 @@ class Surrogate(nn.Module):
         Samples that leave the range seen in training raise an `ExtrapolationWarning`, or
         with `return_in_range` are marked false in a second array.
         """
+        alone = not options and all(x is None for x in (initial, parameters, measured, steps))
+        if alone and self.traits.has_observer:
+            quick = shortcut(self, forcing, spacing)
+            if quick is not None:
+                return (quick, np.ones(1, bool)) if return_in_range else quick
         given = self.as_tensors(forcing, initial, parameters)
         timeless = self._lacks_time(given)
         if timeless:
@@ -269,14 +275,16 @@ class Surrogate(nn.Module):
 
     def in_range(self, tensors: dict[str, Tensor], spacing: Spacing | None = None) -> np.ndarray:
         """Return which samples keep to the values, and the input frequencies, seen in training."""
-        spec = self.spec
         checks = [self.normalisers[role].in_range(values) for role, values in tensors.items()]
         if "forcing" in tensors:
-            sizes = spec.statistics["forcing"].deviation
-            bands = spec.excitation.band if spec.excitation else [spec.band] * len(sizes)
-            step = (spacing or spec.spacing)[0]
-            checks.append(~too_fast(tensors["forcing"], step, bands, sizes))
+            checks.append(~self.too_fast(tensors["forcing"], spacing or self.spec.spacing))
         return torch.stack(checks).all(0).cpu().numpy()
+
+    def too_fast(self, forcing: Tensor, spacing: Spacing) -> Tensor:
+        """Return which samples have much power at frequencies that the training input lacked."""
+        spec, sizes = self.spec, self.spec.statistics["forcing"].deviation
+        bands = spec.excitation.band if spec.excitation else [spec.band] * len(sizes)
+        return too_fast(forcing, spacing[0], bands, sizes)
 
     @property
     def failure_warning(self) -> str | None:

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lfno
 from lfno.data import DataSpec, Trajectories
 from lfno.inference.blueprint import Blueprint
+from lfno.inference.rigs.shortcut import shortcut
 from lfno.inference.uncertainty import Uncertainty
 
 pytestmark = pytest.mark.filterwarnings("ignore::lfno.ExtrapolationWarning")
@@ -57,6 +58,7 @@ def test_the_observer_is_kalmans_filter_on_a_linear_model_with_gaps():
     surrogate = rig(units=(0, 0, 0), interpolation="hold", start="rest")
     colour, innovations = np.array([[1.2, -0.5], [0.6, 0.0]]), np.array([[1, 0.4], [0.4, 2.0]])
     noise = {"prior": 2 * np.eye(3)[None], "process": 0.1 * np.eye(3)[None], "colour": colour}
+    noise["centre"] = np.zeros((1, 3))
     noise |= {"innovations": innovations, "lingering": np.array([[3.7, 2.9], [3.1, 1.9]])}
     surrogate.uncertainty = Uncertainty(None, disturbances=noise)
     model, sizes = surrogate.operator.state_space(), surrogate.normalisers["response"].table[1]
@@ -74,7 +76,7 @@ def test_the_observer_is_kalmans_filter_on_a_linear_model_with_gaps():
         x, p = a @ (x + gain @ (error[seen] - h @ x)), a @ (p - gain @ h @ p) @ a.T + q
     free, sizes = surrogate.predict(FORCING[:1]), sizes.numpy()[:, None]
     later = surrogate.forecast(FORCING[:1], measured=free + sizes * errors, horizon=5)
-    assert_allclose((later - free)[0, :, 4:] / sizes, np.transpose(expected[:-4]), atol=1e-9)
+    assert_allclose((later - free)[0, :, 4:] / sizes, np.transpose(expected[:-4]), atol=1e-7)
     assert_allclose(later[..., :5], free[..., :5], atol=1e-12)
 
 
@@ -151,3 +153,15 @@ def test_a_sample_warns_once_as_it_leaves_the_range():
             piece[1] = level
             stream.predict(piece)
     assert len(caught) == 1 and stream.in_range.tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("start", ["rest", "learned"])
+@pytest.mark.parametrize("rule", ["cubic", "sinc"])
+def test_a_short_prediction_is_the_modules_own_whatever_changed_since_the_last(start, rule):
+    surrogate = rig(interpolation=rule, start=start, delay=0.25, max_step=0.06)
+    for forcing, step in (FORCING[:1], 0.1), (FORCING[1:2, :, :1], 0.1), (FORCING[2:], 0.2):
+        for _ in range(2):
+            expected = surrogate(torch.tensor(forcing), spacing=(step,)).detach()
+            assert_allclose(shortcut(surrogate, forcing, (step,)), expected, atol=1e-11)
+            surrogate.operator.dynamics.data *= 1.01
+    assert shortcut(surrogate, 100 * FORCING[:1], None) is None

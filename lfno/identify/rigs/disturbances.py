@@ -57,9 +57,8 @@ class _Trial(NamedTuple):
 def disturbances(plant: Plant, records: Sequence[Record]) -> Disturbances:
     """Fit the noise model to the first of some records, for as long as the work allows."""
     runs = [_laid_out(plant, record) for record in _first(records, _MOST_TIMES)]
-    prior, pushes = map(
-        np.array, zip(*(_shapes(plant, k, runs) for k in range(len(plant.models))), strict=True)
-    )
+    shapes = [_shapes(plant, member, runs) for member in range(len(plant.models))]
+    centre, prior, pushes = map(np.array, zip(*shapes, strict=True))
     coloured = Autoregression.of(_residuals(plant, runs))
     variances = np.diag(coloured.innovations)[:, None].copy()
     white = Autoregression(0 * variances, coloured.innovations, variances)
@@ -70,9 +69,9 @@ def disturbances(plant: Plant, records: Sequence[Record]) -> Disturbances:
     def tried(noise: Disturbances) -> _Trial:
         return _Trial(*_score(plant, noise, trials), noise)
 
-    plain = tried(Disturbances(prior, 0 * prior, *coloured))
+    plain = tried(Disturbances(centre, prior, 0 * prior, *coloured))
     candidates = [
-        tried(Disturbances(prior, share * size * shape, *outputs))
+        tried(Disturbances(centre, prior, share * size * shape, *outputs))
         for outputs, shape, share in product((coloured, white), (pushes, prior), _SIZES)
     ]
     best = min(candidates, key=lambda trial: trial.score)
@@ -107,8 +106,8 @@ def _laid_out(plant: Plant, record: Record) -> _Run:
     return _Run(drive.contiguous().numpy(), readings, counted, np.array(starts), record.known)
 
 
-def _shapes(plant: Plant, member: int, runs: list[_Run]) -> tuple[np.ndarray, np.ndarray]:
-    """Return a member's prior, and the covariance of what inputs and units add in a step."""
+def _shapes(plant: Plant, member: int, runs: list[_Run]) -> tuple[np.ndarray, ...]:
+    """Return a member's centre and prior, and the covariance of what moves it in a step."""
     model, visited, pushes = plant.models[member], [], []
     transition = plant.transition(member)
     for run in runs:
@@ -118,7 +117,8 @@ def _shapes(plant: Plant, member: int, runs: list[_Run]) -> tuple[np.ndarray, np
         pushes.append(states[1:] - states[:-1] @ transition.T)
     spread, pushed = (_covariance(np.vstack(each)) for each in (visited, pushes))
     floor = _LEAST_VARIANCE * (np.diag(spread).max() or 1.0)
-    return _WIDENED * spread + floor * np.eye(plant.size), pushed
+    centre = np.vstack([runs[0].starts[member], *visited]).mean(0)
+    return centre, _WIDENED * spread + floor * np.eye(plant.size), pushed
 
 
 def _covariance(rows: np.ndarray) -> np.ndarray:

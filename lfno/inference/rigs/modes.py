@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from lfno.inference.surrogate import Surrogate
 
 _STILL = 1e-3  # A pole that moves this little within a window is at zero.
-_RESPONSES = 64  # That the deviation of a frequency response is estimated from.
+_DIRECTIONS = 64  # That the deviation of a frequency response is estimated from.
 
 
 @dataclass
@@ -92,5 +92,5 @@ def frequency_response(
         ratio = np.divide(moved, response, out=np.ones_like(moved), where=response != 0)
         return np.stack([np.abs(ratio), np.angle(ratio)])
 
-    gain, phase = np.sqrt(perturbation.variance(surrogate, measure, _RESPONSES))
+    gain, phase = np.sqrt(perturbation.variance(surrogate, measure, _DIRECTIONS))
     return response, gain, phase

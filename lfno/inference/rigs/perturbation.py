@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,8 +14,8 @@ from lfno.dynamics.picard import Picard
 if TYPE_CHECKING:
     from lfno.inference.surrogate import Surrogate
 
-_NUDGE = 1e-7  # Of a deviation, for finite differences. Their rounding and their curvature balance.
-_OFF_THE_GRID = 1e-4  # Of a sample. A delay that is nearer to a whole number is rounded to it.
+_NUDGE = 1e-3  # Of a deviation, for central differences. It is far above any solver's tolerance.
+_OFF_THE_GRID = 2e-3  # Of a sample. A delay that is nearer to a whole number is rounded to it.
 
 
 def fewer(directions: np.ndarray, most: int) -> np.ndarray:
@@ -28,24 +29,29 @@ def fewer(directions: np.ndarray, most: int) -> np.ndarray:
 def variance(
     surrogate: "Surrogate", measure: Callable[["Surrogate"], np.ndarray], most: int | None = None
 ) -> np.ndarray:
-    """Return the variance of a measure to first order, from `most` evaluations if that is given.
+    """Return the variance of a measure to first order, along at `most` so many directions.
 
     It is NaN if the weights have no covariance. Of an ensemble it is that of the first member.
     """
     if not (directions := surrogate.uncertainty and surrogate.uncertainty.directions):
         return np.full_like(measure(surrogate), np.nan)
     directions = {name: fewer(x, most or len(x)) for name, x in directions.items()}
-    nudged = _first_member(surrogate, shift_delays=directions["delays"].any())
+    later = directions.pop("delays")
+    nudged = _first_member(surrogate, shift_delays=bool(later.any()))
     operator, delays = nudged.operator, nudged.operator.delays
     weights = {name: x.detach().clone() for name, x in operator.named_parameters()}
-    centre = measure(nudged)
-    total = np.zeros_like(centre)
-    for index, later in enumerate(directions.pop("delays")):
-        _set_delays(operator, delays + _NUDGE * later)
+
+    def measured_at(index: int, nudge: float) -> np.ndarray:
+        _set_delays(operator, (delays + nudge * later[index]).clip(min=0))
         for name, changes in directions.items():
-            getattr(operator, name).data = weights[name] + _NUDGE * torch.tensor(changes[index])
-        total += ((measure(nudged) - centre) / _NUDGE) ** 2
-    return total
+            getattr(operator, name).data = weights[name] + nudge * torch.tensor(changes[index])
+        return measure(nudged)
+
+    slopes = (
+        (measured_at(index, _NUDGE) - measured_at(index, -_NUDGE)) / (2 * _NUDGE)
+        for index in range(len(later))
+    )
+    return reduce(np.add, map(np.square, slopes))
 
 
 def _first_member(surrogate: "Surrogate", *, shift_delays: bool) -> "Surrogate":

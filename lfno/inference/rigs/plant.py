@@ -9,8 +9,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from lfno.dynamics import fixed_point
+from lfno.dynamics.feed import Feed
 from lfno.dynamics.observer import Disturbances
 from lfno.dynamics.picard import Picard
+from lfno.errors import InputError
 
 if TYPE_CHECKING:
     from lfno.inference.surrogate import Surrogate
@@ -33,7 +35,9 @@ class Plant:
         ]
         self.size = len(self.operator.dynamics)
         fitted = surrogate.uncertainty and surrogate.uncertainty.disturbances
-        self.noise = Disturbances(**fitted) if fitted else self._usual_noise()
+        self.noise = self._usual_noise()
+        if fitted:
+            self.noise = self._checked(fitted)
         if not np.isclose(ratio := step / surrogate.spec.spacing[0], 1, rtol=1e-3):
             self.noise = self.noise.resampled(ratio)
 
@@ -44,6 +48,10 @@ class Plant:
         """Return the state that `predict` starts from, with no noise on the outputs."""
         _, carry = self.operator.advance(signal[..., :1], (self.step,), initial=initial)
         return self.without_noise(carry.state.numpy())
+
+    def feed(self) -> Feed:
+        """Return what turns the inputs' samples into the steps' inputs."""
+        return Feed.of(self.operator.taps, self.operator.interpolation, self.step, self.substeps)
 
     def transition(self, member: int) -> Float[np.ndarray, "state state"]:
         """Return what the linear part does to a state between two samples."""
@@ -68,9 +76,20 @@ class Plant:
         """Whether every record starts as those of training did. A continuous one may not."""
         return self.operator.starts_from == "learned"
 
+    def _checked(self, fitted: dict[str, np.ndarray]) -> Disturbances:
+        """The kernels check no index, so a checkpoint's arrays must have the model's sizes."""
+        shapes = {name: x.shape for name, x in self.noise._asdict().items()}
+        lags = max((1, *np.shape(fitted.get("colour", 0))[1:]))
+        shapes["colour"] = shapes["lingering"] = len(self.noise.colour), lags
+        if {name: x.shape for name, x in fitted.items()} != shapes:
+            raise InputError("This model's noise model does not fit it: the checkpoint is damaged.")
+        return Disturbances(**fitted)
+
     def _usual_noise(self) -> Disturbances:
         errors = self.operator.errors or [[_USUAL_VARIANCE]] * len(self.operator.readout)
         variances = np.array([lags[:1] for lags in errors], float)
         prior = np.tile(np.eye(self.size), (len(self.models), 1, 1))
         process = _USUAL_DRIFT * variances.mean() * prior
-        return Disturbances(prior, process, 0 * variances, np.diag(variances[:, 0]), variances)
+        centre = np.array([x.start[:, -1].cpu().double().numpy() for x in self.operator.members])
+        white = 0 * variances, np.diag(variances[:, 0]), variances
+        return Disturbances(centre, prior, process, *white)

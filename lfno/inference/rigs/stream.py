@@ -10,7 +10,6 @@ from torch import Tensor
 
 from lfno.core.grid import Spacing
 from lfno.data import are_complex
-from lfno.dynamics.feed import Feed
 from lfno.dynamics.streaming import Member, packed, stream_piece
 from lfno.errors import InputError
 from lfno.inference import layout
@@ -75,8 +74,7 @@ class RigStream(Stream):
     ) -> None:
         super().__init__(surrogate, initial, parameters, spacing)
         self._plant = plant = Plant(surrogate, self._spacing[0])
-        operator = plant.operator
-        self._feed = Feed.of(operator.taps, operator.interpolation, plant.step, plant.substeps)
+        self._feed = plant.feed()
         self._origin += self._feed.memory, self._feed.look_ahead, plant.noise.colour.shape
         self._members: Any = None
         self._piece: _Piece | None = None
