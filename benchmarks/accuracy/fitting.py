@@ -27,7 +27,9 @@ def _write(case: Case, records: Sequence[Record], folder: Path) -> str:
 class Fitted:
     """An operator, fitted with its default recipe and loaded from its run folder."""
 
-    def __init__(self, case: Case, operator: str, seed: int, folder: Path) -> None:
+    def __init__(
+        self, case: Case, operator: str, seed: int, folder: Path, more: dict | None = None
+    ) -> None:
         space = ["x", "y", "z"][: len(case.spacing) - 1]
         options = {
             "seed_everything": seed,
@@ -39,7 +41,7 @@ class Fitted:
             "data.axes": ",".join(["sample", "channel", "time", *space]),
             "data.known_outputs": case.validation[0].known,
             "trainer.logger": False,
-        }
+        } | (more or {})
         fitted = lfno_fit(task="file", operator=operator, run_dir=folder / "run", options=options)
         self.metrics, self.facts = fitted.metrics, case.facts
         self.surrogate = lfno.load(folder / "run")

@@ -33,6 +33,8 @@ def safely_parallel(parallel: Callable[..., Any], serial: Callable[..., Any]) ->
         # This layer, the usual one on macOS, aborts the process when two threads enter it.
         with _workqueue if _start_pool() == "workqueue" else nullcontext():
             callers_own = numba.get_num_threads()
+            if callers_own == threads:
+                return parallel(*arguments)
             numba.set_num_threads(threads)
             try:
                 return parallel(*arguments)

@@ -26,6 +26,8 @@ _TAMINGS, _ASTRAY = 3, 3.0  # Rounds of fitting up to a misfit of so many deviat
 _UNRESOLVED = 0.3  # The stride is halved if that moves the outputs by this share of the error.
 _BRIEFLY = 6  # All samples get this share of the steps that the calm ones had.
 _SCARCE = 4096  # Values, below which one model is often poorly determined.
+_WHITE = 0.7  # A residual is white if this share of its values are independent.
+_NOISY = 0.2  # A larger error may be white only because the input is.
 _LAYOUTS_KEPT = 8  # Of the data under different samplings and strides.
 _LARGEST_MISFIT = BLOWN_UP**2  # Keeps a validation error finite.
 
@@ -104,6 +106,11 @@ class Fitter:
     def simulate(self, fit: Fit) -> Simulation:
         """March a fit's training windows."""
         return self.problem(fit.model, fit.starts, fit.stride).simulate()
+
+    def leaves_noise(self, fit: Fit) -> bool:
+        """Whether a fit's residual looks like a sensor's noise."""
+        values = self.problem(fit.model, fit.starts, fit.stride).counted.sum()
+        return fit.evidence.observations > _WHITE * values and fit.simulated_error < _NOISY
 
     def can_afford(self, problem: Problem, steps: int = 3) -> bool:
         """Whether some steps of descent fit in the memory, and in what is left of the budget."""

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 ORDERS = 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 28, 34, 40, 50, 64, 80, 100, 128
 _PATIENCE = 4  # Orders in a row that may gain nothing. One mode among many is worth little.
+# Two are enough if they add this many states, or if only noise is left.
+_SURER_PATIENCE, _IDLE_STATES = 2, 12
 _STEPS = 12  # Of descent, for each start.
 _SHORT = 6  # Steps in a delay that a few poles could imitate.
 _BEHIND = 1.05  # A delay is given up once it has done this much worse than none, order for order.
@@ -85,6 +87,8 @@ def _climb(
     orders = [n for n in ORDERS if n == 1 or _VALUES_A_WEIGHT * n * channels <= values]
     if "states" in fitter.given:
         orders = [fitter.given["states"]]
+    elif rivals and fitter.leaves_noise(rivals[0]):  # A delay can then win only by saving states.
+        orders = [order for order in orders if order <= rivals[0].model.size]
     fits: list[Fit] = []
     best, failures = None, 0
     for starts in _starts(series, orders, fitter):
@@ -97,11 +101,14 @@ def _climb(
         gained = before is None or (
             best is not before and is_better(best.evidence, before.evidence)
         )
-        alike = [x.evidence.training for x in rivals if x.model.size <= models[0].size]
+        size = models[0].size
+        alike = [x.evidence.training for x in rivals if x.model.size <= size]
         behind = best.evidence.training > _BEHIND * min(alike, default=np.inf)
         failures = 0 if gained and not behind else failures + 1
         spent = fitter.effort.spent > limit or fitter.effort.out_of_time
-        if failures >= _PATIENCE or spent or best.evidence.validation <= fitter.tolerance:
+        is_surer = size - best.model.size >= _IDLE_STATES or fitter.leaves_noise(best)
+        idle = failures >= (_SURER_PATIENCE if is_surer else _PATIENCE)
+        if idle or spent or best.evidence.validation <= fitter.tolerance:
             break
     assert best is not None
     others = sorted({fit.model.size for fit in fits} - {best.model.size})

@@ -44,10 +44,11 @@ def move(
 
 
 def moves(fitter: Fitter) -> tuple[list[Move[Fit]], list[Move[Fit]]]:
-    """Return the linear stage's moves and all moves, each in the order to try them."""
+    """Return the linear stage's moves and all that are allowed, each in the order to try them."""
     import_all("lfno.identify.rigs.moves")
     bound = {
         x: Move(partial(x.propose, fitter), x.simplifies, x.last_resort)
         for x in sorted(_defined.values())
     }
-    return [move for entry, move in bound.items() if not entry.nonlinear], list(bound.values())
+    linear = [move for entry, move in bound.items() if not entry.nonlinear]
+    return linear, linear if fitter.given.get("units") == [] else list(bound.values())

@@ -16,7 +16,8 @@ from lfno.identify.rigs.records import Record, occurs_in, one_period, without_sp
 from lfno.identify.rigs.windows import Stretch, cut
 
 _WINDOW = 2048  # Times in a window of a continuous record.
-_SEARCHED_VALUES, _FEWEST_TIMES = 2**14, 2**12  # Of continuous records.
+_SEARCHED_VALUES, _FEWEST_TIMES = 2**14, 2**11  # Of continuous records.
+_FEWEST_SAMPLED = 8  # Windows that stand for more data, so that each level of input is among them.
 _SAMPLE_TIMES, _FEWEST_SAMPLES, _LONGEST_SAMPLE = 6144, 12, 4096  # Of samples that start alike.
 _COMPARED = 512  # Samples that the varied ones are picked from.
 _VALIDATED_TIMES, _MOST_VALIDATED, _MOST_ESTIMATED = 2**16, 32, 8
@@ -44,7 +45,9 @@ def plan(
         stride //= 2
     if own_starts:
         times = max(_SEARCHED_VALUES // outputs, _FEWEST_TIMES)
-        stretches = cut(train, _WINDOW * stride, times * stride)
+        is_sampled = sum(map(len, train)) > times * stride
+        window = min(_WINDOW, times // _FEWEST_SAMPLED) if is_sampled else _WINDOW
+        stretches = cut(train, window * stride, times * stride)
     else:
         stretches = _varied(train, stride)
     most = _MOST_ESTIMATED if len(validation[0].known) else _MOST_VALIDATED

@@ -5,9 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from lfno.identify.evidence import LEAST_GAIN
 from lfno.identify.rigs.residuals import Problem
 
 _CAUTION = 1e-4  # A damping that keeps a forecast to steps of a size that could be taken.
+# By chance each weight gains 1 / (2 values), and the best of several guesses this many times that.
+_LUCK = 2.0
+_FORETOLD = 0.1  # The share of a gain that shows before the guessed weights have moved.
 
 
 class Screen:
@@ -19,6 +23,7 @@ class Screen:
         diagonal = np.full(len(equations.gradient), _CAUTION)
         self.curvature = equations.curvature.plus_diagonal(diagonal).reduced()
         self.gradient = equations.gradient[: len(self.curvature)].copy()
+        self.values = max(int(problem.counted.sum()), 1)
         self.groups = [problem.places(group) for group in groups]
         others = np.setdiff1d(np.arange(len(self.curvature)), np.concatenate(self.groups))
         self.curvature, self.gradient = _freed(self.curvature, self.gradient, others)
@@ -32,6 +37,12 @@ class Screen:
             chosen.append((left.pop(int(np.argmax(gains))), max(gains)))
             curvature, gradient = _freed(curvature, gradient, self.groups[chosen[-1][0]])
         return chosen
+
+    def is_promising(self, chosen: Sequence[tuple[int, float]]) -> bool:
+        """Whether some chosen groups gain more than they would from white noise."""
+        weights = sum(len(self.groups[index]) for index, _ in chosen)
+        by_chance = _LUCK * weights / (2 * self.values)
+        return sum(gain for _, gain in chosen) > by_chance + _FORETOLD * LEAST_GAIN
 
 
 def removals(

@@ -48,10 +48,9 @@ def identify(fitter: Fitter, stride: int) -> Result:
     tried: dict[Move[Fit], Tried[Fit]] = {}
     search = partial(improve, effort=effort, tolerance=fitter.tolerance, tried=tried)
     search = partial(search, prepare=fitter.resolved)
-    linear_moves, all_moves = moves(fitter)
+    linear_moves, allowed = moves(fitter)
     linear, _ = search(best, linear_moves, reserve=effort.budget - linear_work)
     best = with_given_units(fitter, linear) if given.get("units") else linear
-    allowed = linear_moves if given.get("units") == [] else all_moves
     share = _LOOP_SHARE if fitter.closed_loop else _NOISE_SHARE
     scarce = ensemble.suits(fitter, ladder[0])
     kept = _ENSEMBLE_SHARE * effort.budget if scarce or given.get("members", 1) > 1 else 0.0
@@ -78,8 +77,7 @@ def _under_noise(plain: Fitter, fit: Fit, kept: float) -> Fit | None:
             continue
         fitter, best = found
         if fitter.noise.order:
-            linear_moves, all_moves = moves(fitter)
-            allowed = linear_moves if plain.given.get("units") == [] else all_moves
+            _, allowed = moves(fitter)
             reserve = kept + _NOISE_SHARE * (plain.effort.left - kept)
             best, _ = improve(best, allowed, plain.effort, tolerance=0.0, reserve=reserve)
             _, best = colour.with_noise(plain, best) or (fitter, colour.centred_fit(fitter, best))

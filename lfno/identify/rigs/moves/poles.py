@@ -43,8 +43,9 @@ def add_a_mode(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     screen = Screen(problem, [free & np.isin(features, everything.states_of(x)) for x in added])
     left = list(range(len(guesses)))
     for _ in range(_TRIALS):
-        ((index, _),) = screen.choose(left, 1)
-        yield fitter.refit(fit, model.with_block(*guesses[index]))
+        ((index, _),) = chosen = screen.choose(left, 1)
+        if screen.is_promising(chosen):
+            yield fitter.refit(fit, model.with_block(*guesses[index]))
         left = [other for other in left if guesses[other][0].size != guesses[index][0].size]
 
 

@@ -29,7 +29,6 @@ _ASTRAY = 0.5  # A misfit, in deviations of the output.
 _BEHIND, _BEHIND_IN_NOISE = 2.0, 1.2  # A start is given up at this multiple of the best error.
 _PROMISING = 0.03  # An error with which a start is followed up, even if the best has a lower one.
 _UNLIKE = 0.2  # A record that is fitted more closely than this has no need of a cold start.
-_NOISY = 0.2  # A larger error may be white only because the input is.
 _NEAR = 10.0  # A start within this factor of the tolerance is left for other moves to finish.
 _DRAWS, _DRAWING_SHARE = 12, 0.6  # Rounds of cold starts, and their share of the budget.
 # The valley is long and flat, so a start with a lower error than this is followed patiently.
@@ -49,9 +48,9 @@ def restart_from_a_known_state(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         return
     effort, fits = fitter.effort, list[Fit]()
     limit = effort.spent + _DRAWING_SHARE * effort.budget
-    for draw in range(1 if _leaves_noise(fitter, fit) else _DRAWS):
+    for draw in range(1 if fitter.leaves_noise(fit) else _DRAWS):
         best = min([fit, *fits], key=lambda trial: trial.evidence.validation)
-        if draw and (best.evidence.validation < _FOUND or _leaves_noise(fitter, best)):
+        if draw and (best.evidence.validation < _FOUND or fitter.leaves_noise(best)):
             break
         for trial in _restarts(fitter, best, general=False, limit=limit, again=draw > 0):
             if _NEAR * fitter.tolerance < trial.evidence.validation < _WORTH_FOLLOWING:
@@ -67,16 +66,10 @@ def restart_from_a_known_state(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     yield from sorted(fits, key=lambda trial: trial.evidence.validation)[:1]
 
 
-def _leaves_noise(fitter: Fitter, fit: Fit) -> bool:
-    """Whether a fit's residual looks like a sensor's noise."""
-    values = fitter.problem(fit.model, fit.starts, fit.stride).counted.sum()
-    return fit.evidence.observations > values / 2 and fit.simulated_error < _NOISY
-
-
 @move(rank=90, nonlinear=True, last_resort=True)
 def restart(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     """When all else has failed, unless what is left is noise."""
-    if fitter.noise.order or _leaves_noise(fitter, fit):
+    if fitter.noise.order or fitter.leaves_noise(fit):
         return
     # Its A may be unstable, and extrapolate badly. A long record has no need of that risk.
     if fitter.own_starts and not fitter.is_scarce:

@@ -69,8 +69,9 @@ def _plan(fitter: Fitter, fit: Fit) -> _Plan:
     ranked = sorted(teams, key=lambda kind: -teams[kind][1])
     likeliest = [kind for kind in ranked if kind is not tanh or kind is ranked[0]][:_KINDS_TRIED]
     choices = [teams[kind][0] for kind in likeliest]
-    choices.append([index for index, _ in screen.choose(_of(tanh, guesses), most + 2)])
-    models = [with_units(model, [guesses[index] for index in x]) for x in choices if x]
+    choices.append(screen.choose(_of(tanh, guesses), most + 2))
+    promising = filter(screen.is_promising, choices)
+    models = [with_units(model, [guesses[index] for index, _ in x]) for x in promising]
     return _Plan(models, teams[ranked[0]][1])
 
 
@@ -144,12 +145,12 @@ def screened(fitter: Fitter, fit: Fit, guesses: Sequence[Guess]) -> Screen | Non
     return Screen(problem, [free & (features == index) for index in range(len(guesses))])
 
 
-def _team(chosen: list[tuple[int, float]]) -> tuple[list[int], float]:
+def _team(chosen: list[tuple[int, float]]) -> tuple[list[tuple[int, float]], float]:
     """Return the first guesses that each add enough, and their gain less a toll on each."""
     team, total = [], 0.0
     for index, gain in chosen:
         if gain <= _COMPANION * total:
             break
-        team.append(index)
+        team.append((index, gain))
         total += gain
     return team, total * (1 - _COMPANION) ** len(team)
