@@ -11,13 +11,14 @@ import tempfile
 import warnings
 
 import torch
-from sections import operators, program, records, scaling, solvers
+from sections import operators, program, records, scaling, solvers, streams
 
 SECTIONS = {
     "paper": operators.paper,
     "fno": operators.fno,
     "sizes": operators.sizes,
     "solvers": solvers.solvers,
+    "streams": streams.streams,
     "generation": solvers.generation,
     "reading": program.reading,
     "records": records.records,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -54,20 +55,27 @@ def too_fast(
 
     `sizes` are the channels' deviations in training.
     """
-    length = forcing.shape[2]
-    beyond = torch.zeros(len(forcing), dtype=torch.bool, device=forcing.device)
-    for channel, band, size in zip(forcing.split(1, dim=1), bands, sizes, strict=True):
+    # NumPy, since torch's overhead would be a fifth of a short prediction.
+    values, length = forcing.numpy(force=True), forcing.shape[2]
+    beyond = np.zeros(len(values), bool)
+    for channel, (band, size) in enumerate(zip(bands, sizes, strict=True)):
         first = max(math.floor(band * length * step / math.pi) + 1, _FIRST_BIN)
         if first >= length:
             continue
-        series = channel / size
-        varying = series.var(2, correction=0).flatten(1).mean(1)
-        allowed = (_NEW_SHARE * varying).clamp(min=_NEGLIGIBLE)
+        series = values[:, channel].reshape(len(values), length, -1) / size
+        varying = _mean_square(series - series.mean(1, keepdims=True))
+        allowed = np.maximum(_NEW_SHARE * varying, _NEGLIGIBLE)
         # By Parseval's theorem the second differences bound that power, which mostly saves an FFT.
         gain = (2 * math.sin(math.pi * first / length / 2)) ** 4
-        if (series.diff(n=2, dim=2).square().flatten(1).mean(1) > gain * allowed).any():
-            beyond |= _spectrum(series)[:, 0, first:].sum(1).to(beyond.device) > allowed
-    return beyond
+        if (_mean_square(np.diff(series, 2, axis=1)) > gain * allowed).any():
+            power = _spectrum(torch.from_numpy(series[:, None]))[:, 0, first:].sum(1)
+            beyond |= power.numpy() > allowed
+    return torch.from_numpy(beyond).to(forcing.device)
+
+
+def _mean_square(values: np.ndarray) -> np.ndarray:
+    rows = values.reshape(len(values), -1)
+    return np.vecdot(rows, rows) / rows.shape[1]
 
 
 def bandwidth(signal: Tensor, step: float) -> float:
