@@ -7,7 +7,7 @@ from pathlib import Path
 from lfno.cli.test import open_run
 from lfno.errors import LfnoError
 from lfno.reporting import costs, report
-from lfno.reporting.comparison import Entry, find_runs, group
+from lfno.reporting.comparison import Contest, Entry, find_runs, group
 from lfno.reporting.evaluation import Evaluation
 from lfno.runs import presets
 
@@ -33,7 +33,7 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
                 listed = ", ".join(f"{name} {error:.3g}" for name, error in errors.items())
                 contest.notes.append(f"NRMSE of {entry.name} by output: {listed}")
             try:
-                _measure(entry)
+                _measure(entry, contest)
             except LfnoError as error:  # Its data may have moved; its scores and curves remain.
                 contest.notes.append(f"{entry.name} has no costs or predictions here: {error}")
     report.print_tables(contests)
@@ -46,9 +46,19 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         log_comparison(contests, given.output, rows, pictures=pictures)
 
 
-def _measure(entry: Entry) -> None:
-    folder = entry.results[0].run.folder.absolute()
+def _measure(entry: Entry, contest: Contest) -> None:
+    """Measure and predict with one seed: if there is one, a seed with the first model's split."""
+    split = contest.entries[0].results[0].split()
+    result = next((x for x in entry.results if x.split() == split), entry.results[0])
+    folder = result.run.folder.absolute()
     _, experiment, surrogate = open_run("compare", {}, [str(folder)])
     splits = experiment.datamodule.splits
     entry.costs = costs.measure(surrogate, splits.test[:1], splits.spacing)
-    entry.evaluation = Evaluation.of(surrogate, splits.test, splits.spacing)
+    evaluation = Evaluation.of(surrogate, splits.test, splits.spacing)
+    drawn = next((other.evaluation for other in contest.entries if other.evaluation), evaluation)
+    if evaluation.has_the_truth_of(drawn):
+        entry.evaluation = evaluation
+    else:
+        contest.notes.append(
+            f"{entry.name} has other test samples, so its predictions are not drawn."
+        )

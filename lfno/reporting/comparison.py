@@ -47,6 +47,10 @@ class Result:
         """Return what decides the test error's meaning."""
         return {k: v for k, v in data_options(self.options).items() if k not in _SEEDS}
 
+    def split(self) -> tuple[Any, Any]:
+        """Return what decides which samples test."""
+        return self.options.get("data.seed"), self.options.get("data.fold")
+
     def model_options(self) -> dict[str, Any]:
         """Return what decides the model, but for its seed."""
         return {
@@ -58,7 +62,7 @@ class Result:
 
 @dataclass
 class Entry:
-    """The seeds of one model on one data set. The first of them is measured and drawn."""
+    """The seeds of one model on one data set. One of them is measured and drawn."""
 
     name: str
     results: list[Result]
@@ -162,8 +166,16 @@ def _named(
             continue
         rivals = [rival for rival in rivals if variant or not rival.options.get("labels.variant")]
         apart = [
-            f"{key.rpartition('.')[2]}={value}"
+            f"{key.rpartition('.')[2]}={_brief(key, value, map(options, rivals))}"
             for key, value in options(first).items()
             if any(options(rival).get(key, value) != value for rival in rivals)
         ]
         yield " ".join([label(first), *apart[:3]]), results
+
+
+def _brief(key: str, value: Any, rivals: Iterable[dict[str, Any]]) -> Any:
+    """Cut a path to its file's name, if that tells it apart."""
+    if not (key.endswith("path") and isinstance(value, str)):
+        return value
+    others = {Path(str(rival.get(key))).name for rival in rivals}
+    return value if Path(value).name in others else Path(value).name

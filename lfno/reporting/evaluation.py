@@ -61,6 +61,20 @@ class Evaluation:
         """The time axis."""
         return self.spacing[0] * np.arange(self.truth.shape[2])
 
+    @property
+    def has_time(self) -> bool:
+        """Whether there is more than one time, as a steady map has not."""
+        return self.truth.shape[2] > 1
+
+    def scored(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the truth and the prediction at the times that count: (time, channel, *space)."""
+        return self.truth.swapaxes(1, 2)[self.counted], self.prediction.swapaxes(1, 2)[self.counted]
+
+    def has_the_truth_of(self, other: "Evaluation") -> bool:
+        """Whether both are scored on the same values of the same samples."""
+        same_cuts = np.array_equal(self.counted.sum(1), other.counted.sum(1))
+        return same_cuts and np.array_equal(self.scored()[0], other.scored()[0], equal_nan=True)
+
     def typical_and_worst(self) -> dict[str, int]:
         """Return the samples with the median and the largest error."""
         ranked = np.argsort(np.nan_to_num(self.errors, nan=-1.0))

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -33,6 +35,7 @@ HEADINGS = (
     "MACs (M)",
     "memory (MB)",
 )
+_DPI = 300
 _METRICS = ("test/rel_l2", "test/rmse", "test/max_error", "train/seconds", "test/nrmse")
 
 
@@ -82,13 +85,11 @@ def write_report(contests: list[Contest], folder: Path) -> Path:
     sections = []
     for number, contest in enumerate(contests, start=1):
         stem = f"{number}-{Run.safe_name(contest.name)[:60]}"
-        saved = {
-            name: plots.save(figure, folder / f"{stem}-{name}.png")
-            for name, figure in overlays.figures(contest)
-        }
-        pictures = {
-            name: base64.b64encode(path.read_bytes()).decode() for name, path in saved.items()
-        }
+        with matplotlib.rc_context(overlays.STYLE):
+            pictures = {
+                f"{stem}-{name}": _saved(figure, folder, f"{stem}-{name}")
+                for name, figure in overlays.figures(contest)
+            }
         sections.append(
             {"contest": contest, "rows": list(map(cells, contest.entries)), "pictures": pictures}
         )
@@ -103,6 +104,14 @@ def write_report(contests: list[Contest], folder: Path) -> Path:
         template.render(headings=HEADINGS, sections=sections).encode(),
     )
     return page
+
+
+def _saved(figure: Figure, folder: Path, name: str) -> str:
+    """Write a figure in both formats, and return the PNG file's text for the page."""
+    png = plots.save(figure, folder / f"{name}.png", _DPI)
+    figure.set_layout_engine("none")  # The panels are in place, and placing them is slow.
+    plots.save(figure, folder / f"{name}.pdf", _DPI)
+    return base64.b64encode(png.read_bytes()).decode()
 
 
 def summary_rows(contests: list[Contest]) -> Iterator[list[Any]]:

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,10 @@ import yaml
 
 import lfno
 from lfno.data import DataSpec, Trajectories
-from lfno.reporting import costs
+from lfno.reporting import costs, overlays
+from lfno.reporting.comparison import group
+from lfno.reporting.evaluation import Evaluation
+from lfno.reporting.run import Run
 from lfno.training import Blueprint
 
 MARKUP = "<script>[bold]$x_^$"
@@ -72,6 +76,9 @@ def test_the_report_averages_seeds_and_keeps_names_as_text(
     page = (tmp_path / "report" / "report.html").read_text()
     assert "<script>" not in page and "&lt;script&gt;" in page
     assert page.count('src="data:image/png') == len(list(tmp_path.glob("report/*.png"))) == 11
+    for picture in tmp_path.glob("report/*.png"):
+        content = picture.with_suffix(".pdf").read_bytes()
+        assert content.startswith(b"%PDF") and b"/Type3" not in content
     summary, runs = (
         list(csv.DictReader((tmp_path / "report" / name).read_text().splitlines()))
         for name in ("summary.csv", "runs.csv")
@@ -82,6 +89,30 @@ def test_the_report_averages_seeds_and_keeps_names_as_text(
     assert (float(row["test/rel_l2"]), float(row["test/rel_l2 sd"])) == pytest.approx(
         (np.mean(errors), np.std(errors, ddof=1))
     )
+
+
+def test_fields_show_the_truth_once_and_errors_on_one_scale_with_time_place_and_units(grid):
+    (contest,) = group([Run(grid / "runs" / "heat-lfno-seed0")])
+    truth, units = np.zeros((1, 1, 4, 5, 6)), {"axes": ["s", "mm", "mm"], "response": ["K"]}
+    truth[0, 0, :, 2, 3] = np.arange(4)
+    counted = np.array([[False, True, True, True]])
+    exact = Evaluation(truth, truth, np.ones(1), np.ones(1), (0.5, 2, 3), ["T"], counted, units)
+    contest.entries = [
+        replace(contest.entries[0], name=name, evaluation=replace(exact, prediction=truth + error))
+        for name, error in {"fine": 2e-5, "coarse": 0.2}.items()
+    ]
+    figures = dict(overlays.figures(contest))
+    planes = {axes.get_title(): axes for axes in figures["fields"].axes if axes.images}
+    names = "(a) truth", "(b) fine", "(c) coarse", "(d) error of fine", "(e) error of coarse"
+    assert list(planes) == [f"{name}\nsample 0, t = 1.5 s" for name in names]
+    scales = [axes.images[0].get_clim() for axes in planes.values()]
+    assert scales == [(0, 3)] * 3 + [pytest.approx((1e-5, 1))] * 2
+    assert {(x.get_xlabel(), x.get_ylabel()) for x in planes.values()} == {("x (mm)", "y (mm)")}
+    assert figures["fields"].axes[-1].get_ylabel() == "absolute error in T (K)"
+    above, _ = figures["trajectories"].axes
+    assert above.get_title().endswith("x = 4 mm, y = 9 mm")
+    assert above.lines[0].get_xydata().tolist() == [[0.5, 1], [1, 2], [1.5, 3]]
+    assert not exact.has_the_truth_of(replace(exact, truth=truth + 1))
 
 
 def test_compare_refuses_what_is_no_run(refusal, tmp_path):
