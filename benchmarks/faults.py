@@ -23,7 +23,7 @@ import lfno
 from lfno.cli.main import main as command
 from lfno.inference import checkpoint
 from lfno.reporting.run import Run
-from lfno.runs import fit
+from lfno.runs import single
 from lfno.training.checkpoints import BestAndLast
 
 KILLS = 20
@@ -34,7 +34,7 @@ FIT = (
 
 
 def train(run: Run) -> None:
-    every_epoch = patch.object(fit, "BestAndLast", partial(BestAndLast, seconds=0))
+    every_epoch = patch.object(single, "BestAndLast", partial(BestAndLast, seconds=0))
     with every_epoch, Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
         command([*FIT.split(), *sys.argv[1:], f"--run_dir={run.folder}"])
 

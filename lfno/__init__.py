@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from lfno.inference.surrogate import Surrogate as Surrogate
     from lfno.operators.basis import BasisOperator as BasisOperator
     from lfno.operators.constructed import ConstructedPicard as ConstructedPicard
+    from lfno.operators.corrected import CorrectedPicard as CorrectedPicard
     from lfno.operators.fno import FNO as FNO
     from lfno.operators.gated_lfno import GatedLFNO as GatedLFNO
     from lfno.operators.lfno import LFNO as LFNO
@@ -41,6 +42,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "BasisOperator": "operators.basis",
     "ConstructedPicard": "operators.constructed",
+    "CorrectedPicard": "operators.corrected",
     "FNO": "operators.fno",
     "FieldPicard": "dynamics.field_picard",
     "GatedLFNO": "operators.gated_lfno",

@@ -17,6 +17,8 @@ _GROUPS = (
     *("seed_everything", "log_checkpoint"),
 )
 _SHARES = "trainer.limit_", "trainer.val_check_", "trainer.overfit_"
+AUTO = "auto"
+"""The operator that fits several, each in a run folder within its own."""
 TEXT = "path", "inputs", "outputs", "initial", "parameters", "time", "pattern"
 """The endings of the data's options that hold the user's own names."""
 

@@ -51,6 +51,7 @@ ABOUT_ONE_OPERATOR = [
     "lfno.inspection.equation",
     "lfno.inspection.modes",
     "lfno.verdict.physics",
+    "lfno.training.correction",
     "lfno.training.picard",
     "lfno.cli.construct",
 ]

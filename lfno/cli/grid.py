@@ -7,7 +7,7 @@ from lfno.cli.words import take_option, take_subject
 from lfno.errors import InputError, LfnoError
 from lfno.options import check_no_folder
 from lfno.runs import presets
-from lfno.runs.fit import SeveralDevicesError
+from lfno.runs.single import SeveralDevicesError
 from lfno.sweeps import agent
 from lfno.sweeps.grid import Grid
 from lfno.sweeps.grid_file import read_fits

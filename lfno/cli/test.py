@@ -58,7 +58,7 @@ def open_run(
     usage = f"usage: lfno {command} RUN [options of `lfno fit`, which override the run's own]"
     path, arguments = take_subject(arguments, usage)
     run = Run.open(Path(path))
-    experiment = Experiment(Request(chosen).with_words([*_HERE, *arguments]), run, command)
+    experiment = Experiment(Request(chosen).with_words([*_HERE, *arguments]), run.chosen(), command)
     stored = checkpoint.read(experiment.config.ckpt_path or path)
     surrogate = checkpoint.restore(stored, experiment.blueprint().kind).eval()
     experiment.datamodule.model_spec = surrogate.spec

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from lfno.errors import InputError
 from lfno.files import write_bytes
+from lfno.options import AUTO
 from lfno.reporting import stored_config
 
 FORMAT = 2
@@ -126,6 +127,25 @@ class Run:
     def metrics(self) -> Path:
         """The test errors. It is written last, so it marks a finished run."""
         return self.folder / "metrics.json"
+
+    def picture(self, name: str) -> Path:
+        """Return the path of a picture."""
+        return self.folder / f"{name}.png"
+
+    def is_auto(self) -> bool:
+        """Whether the run fits several operators."""
+        return self.read_config()["labels"].get("operator") == AUTO
+
+    def chosen(self) -> "Run":
+        """Return the run that fitted the best checkpoint: this one, or one within it."""
+        if not self.is_auto():
+            return self
+        if not self.metrics.exists():
+            raise InputError(
+                f"{self.folder} has not chosen its operator yet. Resume it with `lfno fit "
+                f"--ckpt_path {self.last}`, or name a run folder within it."
+            )
+        return Run.open(self.folder / self.safe_name(str(self.read_metrics().get("auto/chosen"))))
 
     def write_config(self, config: dict[str, Any]) -> None:
         """Replace the config."""

@@ -46,6 +46,7 @@ class Experiment(LightningCLI):
 
     def __init__(self, request: Request, stored: Run | None = None, command: str = "fit") -> None:
         self.request, self.stored = request, stored
+        self._dumped = ""  # The config as JSON, which is slow to make.
         for package in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(package).setLevel(logging.WARNING)
         warnings.filterwarnings("ignore", category=PossibleUserWarning)
@@ -93,7 +94,7 @@ class Experiment(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         """Parse the data's options, load the data, and parse the rest over the data's recipe."""
         options = list(config_files.expanded(self.request.options))
-        given = dict(_named_values(options))
+        given = dict(named_values(options))
         optimisers.check_none_is_lost(options)
         if self.stored:
             config = _stored_config(self.stored, self.request.chosen)
@@ -182,7 +183,14 @@ class Experiment(LightningCLI):
         return instantiate(self.parser, Namespace({key: self.config[key]}), **options)[key]
 
     def _plain(self) -> dict[str, Any]:
-        return json.loads(self.parser.dump(self.config, format="json", skip_unset=False))
+        self._dumped = self._dumped or self.parser.dump(
+            self.config, format="json", skip_unset=False
+        )
+        return json.loads(self._dumped)
+
+    def limit_time(self, seconds: float) -> None:
+        """Replace the trainer's `max_time`."""
+        self.config.trainer.max_time, self._dumped = {"milliseconds": round(1e3 * seconds)}, ""
 
     def as_dict(self) -> dict[str, Any]:
         """Return the config as plain values, with the data's paths and score made definite."""
@@ -202,7 +210,7 @@ def _group(option: Option) -> str:
     return re.split(r"[.:+]", str(name))[0]
 
 
-def _named_values(options: list[Option]) -> list[tuple[str, Any]]:
+def named_values(options: list[Option]) -> list[tuple[str, Any]]:
     """Return options and configs alike under their shortest dotted names."""
     named: list[tuple[str, Any]] = []
     for name, value in options:

@@ -1,191 +1,32 @@
-"""The one path of a fit: load, choose the recipe, identify, train and score."""
+"""Where every fit starts: the command line, `lfno.fit`, grids and sweeps."""
 
 import logging
-import os
-import shutil
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
 
-import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ProgressBar
-from lightning.pytorch.plugins.io import CheckpointIO
-
-from lfno.errors import InputError, Interrupted, LfnoError
 from lfno.inference.surrogate import Surrogate
-from lfno.reporting.run import Run, data_options, flatten
-from lfno.runs import resume
+from lfno.reporting.run import Run
+from lfno.runs import auto_options, resume
+from lfno.runs.auto import Auto
 from lfno.runs.experiment import Experiment
 from lfno.runs.request import Request
-from lfno.runs.results import finish, validate_the_average
-from lfno.runs.trainer import build_trainer, lightning_refusals
-from lfno.training import OperatorModule, ranks, tracking
-from lfno.training.checkpoints import AtomicCheckpointIO, BestAndLast
-from lfno.training.curve import LearningCurve
-from lfno.training.interruption import Resumable
-from lfno.training.progress import FitProgress
-
-_JOURNAL = "search"  # The folder that holds a search's progress until there is a checkpoint.
-
-
-class SeveralDevicesError(InputError):
-    """A fit that must stay in one process was given several devices."""
+from lfno.runs.results import publish
+from lfno.runs.single import Fit
 
 
 def fit_run(request: Request, *, one_device: bool = False) -> tuple[Run, Surrogate]:
     """Return the finished run and its best surrogate. Wrong options leave no folder behind."""
     _show_log()
-    fit = _Fit(Experiment(*resume.resolve(request)))
-    if one_device and fit.trainer.world_size > 1:
-        raise SeveralDevicesError("This fit must run on one device.")
-    start, state = resume.starting_point(fit.experiment)
-    model = fit.experiment.build_model(start)
-    with fit.folder_held(), fit.tracked(), fit.explained(), lightning_refusals():
-        fit.identify(model)
-        fit.train(model, state)
-        finish(fit.trainer, model, fit.experiment, fit.run)
-    return fit.run, model.surrogate
-
-
-class _Fit:
-    """An experiment with its run folder and its trainer."""
-
-    def __init__(self, experiment: Experiment) -> None:
-        if experiment.datamodule.test_share == 1:
-            raise InputError(
-                "`--data.test_share 1` leaves nothing to train on; it is for `lfno test`."
-            )
-        self.experiment, self.callers_wandb = experiment, tracking.callers_run()
-        self.config: dict[str, Any] = experiment.as_dict() | {"run_dir": None, "ckpt_path": None}
-        self.run, self.resumes_in_place = _place(experiment)
-        options = experiment.trainer_options()
-        self.resumable, self.curve = Resumable(options["callbacks"]), LearningCurve(self.run.curve)
-        self.logs_to_wandb = options["logger"] in (None, True) and not options["fast_dev_run"]
-        self.trainer = build_trainer(self._equipped(options))
-
-    def _equipped(self, options: dict[str, Any]) -> dict[str, Any]:
-        """Add the run folder's callbacks to the user's trainer options."""
-        run, plugins = self.run, options["plugins"]
-        callbacks = [*options["callbacks"], _Reopen(run, self.config), self.resumable, self.curve]
-        if options["enable_checkpointing"] is not False:
-            callbacks.append(BestAndLast(run.folder))
-        own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
-        if options["enable_progress_bar"] is not False and not own_bar:
-            callbacks.append(FitProgress())
-        if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
-            plugins = [*plugins, AtomicCheckpointIO(run.best, run.last)]
-        return options | {
-            "callbacks": callbacks,
-            "plugins": plugins,
-            "logger": False if options["logger"] in (None, True) else options["logger"],
-            "default_root_dir": options["default_root_dir"] or run.folder,
-        }
-
-    @contextmanager
-    def folder_held(self) -> Iterator[None]:
-        """Hold a new folder, or that of the last checkpoint. Only rank 0 writes to it."""
-        run = self.run
-        if not self.trainer.is_global_zero:
-            yield
-        elif not self.resumes_in_place:
-            with run.created(self.config):
-                yield
-        elif run.has_config() and self._differs_from(data_options(run.read_config())):
-            raise InputError(
-                f"{run.folder} was fitted on other data. Give a new `--run_dir` to train on from "
-                "it."
-            )
-        else:
-            with run.held():
-                yield
-
-    @contextmanager
-    def tracked(self) -> Iterator[None]:
-        """Log to W&B, unless the options name another logger."""
-        if self.logs_to_wandb and tracking.has_room():
-            options, host = dict(flatten(self.config)), self.config["log_host"]
-            self.trainer.logger = tracking.wandb_logger(
-                self.run.folder, self.config["labels"], options, host=host
-            )
-        with tracking.finishing(self.trainer, self.callers_wandb):
-            yield
-
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Say how to go on after an interruption or a full disk."""
-        advice = f"Resume with `lfno fit --ckpt_path {self.run.last}`."
-        try:
-            with self.resumable.signals():
-                yield
-        except (SystemExit, KeyboardInterrupt):
-            if not (signal := self.resumable.signal):
-                raise
-            raise Interrupted(f"The fit was interrupted. {advice}", signal) from None
-        except OSError as error:
-            raise LfnoError(
-                f"Cannot write to {self.run.folder}: {error.strerror or error}. Its checkpoints "
-                f"are whole. {advice}"
-            ) from error
-
-    def identify(self, model: OperatorModule) -> None:
-        """Have the model find its starting surrogate, by any search, before Lightning's fit."""
-        ranks.connect(self.trainer)
-        started = time.monotonic()
-        model.trainer, model.journal = self.trainer, self.run.folder / _JOURNAL
-        self.trainer.datamodule = self.experiment.datamodule  # type: ignore[attr-defined]
-        model.setup("fit")
-        self.curve.seconds += time.monotonic() - started
-
-    def train(self, model: OperatorModule, state: Path | None) -> None:
-        """Run Lightning's fit, from the `state` of an earlier one if there is any."""
-        run, trainer = self.run, self.trainer
-        if ranks.are_forked(trainer):  # They would hang in the OpenMP threads that a fork loses.
-            os.environ["OMP_NUM_THREADS"] = "1"
-            torch.set_num_threads(1)
-        trainer.fit(model, self.experiment.datamodule, ckpt_path=state, weights_only=True)
-        if trainer.is_global_zero:
-            shutil.rmtree(run.folder / _JOURNAL, ignore_errors=True)
-        if not trainer.strategy.broadcast(run.curve.exists()):
-            raise InputError("The fit took no step. Raise `--trainer.max_epochs`.")
-        validate_the_average(trainer, model, self.experiment, run)
-        was_finished = state and not self.resumable.trained and run.metrics.exists()
-        if was_finished and self._differs_from(dict(flatten(run.read_config()))):
-            raise InputError(
-                f"{run.folder} has used its budget, so new options would do nothing. Raise "
-                "`--trainer.max_epochs` too."
-            )
-
-    def _differs_from(self, stored: dict[str, Any]) -> bool:
-        """Whether the config gives another value to any of some flat options."""
-        options = dict(flatten(self.config))
-        return any(options.get(name) != value for name, value in stored.items())
-
-
-class _Reopen(Callback):
-    """A resumed run keeps its old config and results until the new ones have proved to work."""
-
-    def __init__(self, run: Run, config: dict[str, Any]) -> None:
-        self.run, self.config = run, config
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.is_global_zero:
-            self.run.metrics.unlink(missing_ok=True)
-            self.run.write_config(self.config)
-
-
-def _place(experiment: Experiment) -> tuple[Run, bool]:
-    """Return where the run is to be, and whether that is the folder which it resumes from."""
-    folder, resumed = experiment.config.run_dir, experiment.config.ckpt_path
-    if resumed:
-        run = Run(folder or resumed.parent)
-        if run.last.resolve() == resumed.resolve():
-            return run, True
-    labels = experiment.config.labels
-    name = "-".join(labels[kind] for kind in ("task", "operator") if kind in labels)
-    return Run(folder) if folder else Run.named(name), False
+    request, stored = resume.resolve(request)
+    request = auto_options.settled(request, stored)
+    if auto_options.is_auto(request):
+        return Auto(request, stored, one_device=one_device).carry_out()
+    fit = Fit(Experiment(request, stored), one_device=one_device)
+    fit.prepare()
+    with fit.folder_held(), fit.tracked(fit.run, fit.config), fit.explained(fit.run):
+        fit.identify()
+        fit.train()
+        if report := fit.test():
+            publish(report, fit.trainer, fit.run, fit.config)
+    return fit.run, fit.model.surrogate
 
 
 class _LogLine(logging.Formatter):

@@ -6,13 +6,18 @@ switch it on: the chosen names, the data's own, such as `fields` and `records`, 
 """
 
 from collections.abc import Iterable
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from lfno.errors import InputError
+from lfno.options import AUTO
 
 KINDS = ("recipe", "operator", "task")
 DEFAULTS = {"recipe": "tuned", "operator": "lfno"}
+OWN_DATA = "file", "ode", "pde"
+"""The tasks that take the user's own data. Their operator is `auto` by default."""
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the configs inside the package; a checkout has them beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -20,7 +25,8 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 def available(kind: str) -> list[str]:
     """List the shipped names of one kind."""
-    return sorted(path.stem for path in (CONFIGS / kind).glob("*.yaml"))
+    names = sorted(path.stem for path in (CONFIGS / kind).glob("*.yaml"))
+    return [AUTO, *names] if kind == "operator" else names
 
 
 def shipped_or_own(kind: str, name: str) -> Path:
@@ -39,8 +45,16 @@ def checked(kind: str, name: str) -> str:
 
 def merged(chosen: dict[str, str], tags: Iterable[str] = ()) -> dict[str, Any]:
     """Return the chosen configs as one. The task overrides the operator, and that the recipe."""
+    return deepcopy(_merged(tuple(chosen.items()), frozenset(tags)))
+
+
+@cache
+def _merged(choices: tuple[tuple[str, str], ...], tags: frozenset[str]) -> dict[str, Any]:
     from omegaconf import OmegaConf
 
+    chosen = dict(choices)
+    if chosen.get("operator") == AUTO:
+        raise InputError(f"`--operator {AUTO}` is only for a fit.")
     active = {*chosen.values(), *tags}
     layers: list[Any] = [{"labels": chosen, "data": {"class_path": "datamodules.SimulatedData"}}]
     for kind in filter(chosen.__contains__, KINDS):

@@ -39,6 +39,12 @@ def resolve(request: Request) -> tuple[Request, Run | None]:
     path = Run(Path(folder)).last if given == "last" else Path(given)
     beside = Run(path.parent)
     if beside.has_config():
+        in_place = path.name == beside.last.name and (
+            folder is None or Path(folder).resolve() == beside.folder.resolve()
+        )
+        if not in_place and beside.is_auto():  # A new fit goes on from the model that it chose.
+            beside = beside.chosen()
+            path = beside.folder / path.name
         return request.with_options({"ckpt_path": path}), beside
     if given == "last":
         return request.without("ckpt_path"), None
@@ -53,8 +59,7 @@ def starting_point(experiment: Experiment) -> tuple[Blueprint | Surrogate, Path 
     """Return what to train, having checked that it suits the data, and the fit's state if any."""
     blueprint, data = experiment.blueprint(), experiment.datamodule
     path = experiment.config.ckpt_path
-    if (response := data.spec.statistics["response"]).low == response.high:
-        raise InputError("The training response never changes, so there is nothing to learn.")
+    check_data(data)
     if path is None or (experiment.stored and path == experiment.stored.last and not path.exists()):
         _check_fresh_start(experiment, blueprint)
         return blueprint, None
@@ -73,6 +78,12 @@ def starting_point(experiment: Experiment) -> tuple[Blueprint | Surrogate, Path 
     _check_training(experiment, stored, path)
     _check_precision(experiment, surrogate, path)
     return surrogate, path if "optimizer_states" in stored else None
+
+
+def check_data(data: TrajectoryData) -> None:
+    """Refuse data from which no operator could learn."""
+    if (response := data.spec.statistics["response"]).low == response.high:
+        raise InputError("The training response never changes, so there is nothing to learn.")
 
 
 def check_outputs(surrogate: Surrogate, data: TrajectoryData, *, by_name: bool = False) -> None:

@@ -41,7 +41,8 @@ def work(study: Study, fit: Fit) -> Iterator[tuple[Job, Outcome]]:
 
 def fit_here(job: Job) -> Outcome | None:
     """Fit in this process, which saves starting one. DDP would start the whole command again."""
-    from lfno.runs.fit import SeveralDevicesError, fit_run
+    from lfno.runs.fit import fit_run
+    from lfno.runs.single import SeveralDevicesError
 
     try:
         fit_run(_in_its_folder(job), one_device=True)

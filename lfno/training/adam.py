@@ -115,7 +115,7 @@ class AdamModule(OperatorModule):
             # Kernels compile on first use, which must not use up `max_time`.
             with torch.random.fork_rng(devices=[]), torch.enable_grad():
                 splits, twin = self.data.splits, copy.deepcopy(self.surrogate)
-                twin.respond(splits.train[:2], splits.spacing).sum().backward()
+                self.loss_of(twin, splits.train[:2], splits.spacing).backward()
 
     def configure_optimizers(self) -> Any:
         if "optimizer" in self.optimisers:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lfno.files import write_bytes
@@ -21,14 +22,41 @@ COLUMNS = (
     "val/max_error",
     "val/nrmse",
 )
+_COSTS = "step", "seconds", "samples"
+Curve = dict[str, np.ndarray]
+"""A learning curve, by column."""
 
 
 def append_row(path: Path, values: Mapping[str, Any]) -> None:
     """Add a row to a curve. A column with no value gets NaN."""
-    counts = [int(values[name]) for name in COLUMNS[:2]]
-    others = [f"{float(values.get(name, 'nan')):.7g}" for name in COLUMNS[2:]]
     with path.open("a") as file:
-        print(*counts, *others, sep=",", file=file)
+        print(_row(values), file=file)
+
+
+def write(path: Path, curve: Curve) -> None:
+    """Write a whole curve."""
+    rows = [_row(dict(zip(curve, row, strict=True))) for row in zip(*curve.values(), strict=True)]
+    write_bytes(path, "\n".join([",".join(COLUMNS), *rows, ""]).encode())
+
+
+def _row(values: Mapping[str, Any]) -> str:
+    counts = [str(int(values[name])) for name in COLUMNS[:2]]
+    return ",".join(counts + [f"{float(values.get(name, 'nan')):.7g}" for name in COLUMNS[2:]])
+
+
+def reached(curve: Curve) -> dict[str, float]:
+    """Return the epochs, steps, seconds and samples that a curve has used."""
+    used = {name: float(np.nanmax(curve[name], initial=0)) for name in _COSTS}
+    return used | {"epoch": float(curve["epoch"].max(initial=-1) + 1)}
+
+
+def joined(curves: list[Curve]) -> Curve:
+    """Return the curves of fits that ran one after another, as the curve of one."""
+    whole = {name: np.empty(0) for name in COLUMNS}
+    for curve in curves:
+        earlier = reached(whole)
+        whole = {x: np.append(whole[x], curve[x] + earlier.get(x, 0)) for x in COLUMNS}
+    return whole
 
 
 class LearningCurve(Callback):

@@ -10,6 +10,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 from torchmetrics import MetricCollection
 
+from datamodules import TrajectoryData
 from lfno.data import DataSpec, Trajectories
 from lfno.errors import DivergenceError, InputError
 from lfno.inference import checkpoint as checkpoint_format
@@ -96,6 +97,10 @@ class OperatorModule(LightningModule):
     def calibrate(self) -> None:
         """Measure the errors of the weights as they are, which `Surrogate.interval` needs."""
         self.surrogate.uncertainty = Uncertainty.of(self.surrogate, self.data.splits.validation)
+
+    def data_to_fit(self, data: TrajectoryData) -> TrajectoryData:
+        """Return the data module that `lfno fit` trains on. A subclass may prepare its samples."""
+        return data
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         return self.surrogate(*args, **kwargs)

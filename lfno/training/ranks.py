@@ -9,6 +9,8 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import ParallelStrategy
 from torch import distributed
 
+from lfno.errors import LfnoError
+
 T = TypeVar("T")
 
 # DDP's own group gives up after 30 minutes. If rank 0 dies, its closed socket ends the wait.
@@ -31,11 +33,17 @@ def connect(trainer: Trainer) -> None:
 
 
 def on_rank_zero(work: Callable[[], T]) -> T:
-    """Do some work on rank 0, however long it takes, and return its result on every rank."""
+    """Do some work on rank 0, however long it takes. Every rank gets its result or its refusal."""
     if not (distributed.is_available() and distributed.is_initialized()):
         return work()
     patient = distributed.new_group(backend="gloo", timeout=_PATIENCE)
-    result: list[Any] = [work() if distributed.get_rank() == 0 else None]
+    result: list[Any] = [None]
+    try:
+        result = [work() if distributed.get_rank() == 0 else None]
+    except LfnoError as refusal:
+        result = [refusal]
     distributed.broadcast_object_list(result, 0, patient, torch.device("cpu"))
     distributed.destroy_process_group(patient)
+    if isinstance(result[0], LfnoError):
+        raise result[0]
     return result[0]

@@ -41,14 +41,19 @@ _NOTHING_OF_THE_HOST = {
 class EpochLogger(WandbLogger):
     """Keeps all that an epoch logs in one row, so that any metric plots against any other."""
 
+    earlier: Mapping[str, float] = {}
+    """The step and the `AXES` that an earlier fit in this run reached, from which they go on."""
+
     @cached_property
     def _first_step(self) -> int:
         return int(self.experiment.step)  # A round trip to W&B's process, so only once.
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if (step or 0) >= self._first_step:  # A resumed fit repeats its last few epochs.
-            self.experiment.log({**metrics, "trainer/global_step": step}, step=step)
+        step = (step or 0) + int(self.earlier.get("step", 0))
+        axes = {x: metrics[x] + self.earlier.get(x, 0) for x in AXES if x in metrics}
+        if step >= self._first_step:  # A resumed fit repeats its last few epochs.
+            self.experiment.log({**metrics, **axes, "trainer/global_step": step}, step=step)
 
 
 def wandb_logger(

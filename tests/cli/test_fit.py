@@ -200,7 +200,9 @@ def test_every_recipe_lowers_the_loss_on_the_lno_authors_file(
 def test_generated_data_trains_like_the_task_and_wandb_goes_offline(lfno_cli, tmp_path):
     lfno_cli(f"generate {SMALL} --output", tmp_path / "data.npz")
     lfno_cli(f"fit {TINY} --run_dir", tmp_path / "task")
-    command = f"-m lfno fit --task file --data.path data.npz --data.score rel_l2 {BRIEF}"
+    command = (
+        f"-m lfno fit --task file --operator lfno --data.path data.npz --data.score rel_l2 {BRIEF}"
+    )
     logged_out = {
         "HOME": str(tmp_path),
         "WANDB_ERROR_REPORTING": "false",

@@ -151,9 +151,8 @@ def test_a_scarce_record_gets_an_ensemble_that_saves_and_streams(tmp_path):
     forcing = np.repeat(rng.normal(size=40), 10)
     clean = np.tanh(scipy.signal.lfilter([0, 0.2], [1, -0.8], forcing))
     options = {"operator.members": 3, "operator.states": 1, "trainer.max_epochs": 1}
-    lfno.fit(
-        forcing, clean + rng.normal(0, 0.01, 400), spacing=1, run_dir=tmp_path, options=options
-    )
+    noisy = clean + rng.normal(0, 0.01, 400)
+    lfno.fit(forcing, noisy, spacing=1, operator="picard", run_dir=tmp_path, options=options)
     surrogate = lfno.load(tmp_path)
     stream, whole = surrogate.stream(), surrogate.predict(forcing[None, None])
     assert len(surrogate.operator.members) == 3 and np.std(whole[0, 0] - clean) < 0.02
@@ -221,12 +220,9 @@ def test_python_takes_records_of_unequal_length_and_refuses_what_it_cannot_use(
     forcing = [np.sin(0.05 * (k + 1) * np.arange(80 + 9 * k)) for k in range(6)]
     lag = scipy.signal.StateSpace(-1.0, 1.0, 1.0, 0.0)
     response = [scipy.signal.lsim(lag, f, 0.1 * np.arange(len(f)))[1] for f in forcing]
-    assert (
-        lfno.fit(
-            forcing, response, spacing=0.1, run_dir=tmp_path, options={"model.tolerance": 1e-3}
-        ).metrics["test/rel_l2"]
-        < 2e-3
-    )
+    options = {"operator": "picard", "model.tolerance": 1e-3}
+    surrogate = lfno.fit(forcing, response, spacing=0.1, run_dir=tmp_path, options=options)
+    assert surrogate.metrics["test/rel_l2"] < 2e-3
     with pytest.raises(lfno.InputError, match="spacing"):
         lfno.fit(forcing, response)
     with pytest.raises(lfno.InputError, match="number of records"):

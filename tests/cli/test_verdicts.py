@@ -44,7 +44,7 @@ def off(predicted, truth):
 
 
 def fit(folder, forcing, response, states=2, **options):
-    options = LINEAR | {"operator.states": states} | options
+    options = LINEAR | {"operator": "picard", "operator.states": states} | options
     return lfno.fit(forcing, response, spacing=0.1, run_dir=folder, options=options)
 
 

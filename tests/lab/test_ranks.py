@@ -7,7 +7,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from lfno.identify.rigs.method import RigMethod
 from lfno.inference import checkpoint
+from lfno.runs import auto
 
 ODE = "--task duffing_c05 --data.samples 74 --data.test_share 0.5 --data.steps 120 --data.step 0.05"
 FITS = {
@@ -17,6 +19,8 @@ FITS = {
     "picard": f"{ODE} --operator picard --operator.states 2 --operator.units [1,0,0] "
     "--data.batch_size 9"
     " --model.search_budget 0.3 --trainer.max_epochs 2",
+    "auto": f"{ODE} --operator auto --data.forcing Multisine "
+    "--data.batch_size 5 --data.batches_per_epoch 3 --trainer.max_epochs 2 --trainer.precision 64",
     "fields": "--task allen_cahn --data.samples 74 --data.steps 8 --data.equation.points 24"
     " --operator picard --model.tolerance 0.01 --data.batch_size 5 --trainer.max_epochs 2",
 }
@@ -34,17 +38,22 @@ def assert_same(one, other):
     assert samples[0] == samples[1]
 
 
-def test_two_ranks_match_one_process_on_37_test_samples(lfno_cli, finish, tmp_path):
+def test_two_ranks_match_one_process_on_37_test_samples(lfno_cli, finish, tmp_path, monkeypatch):
     commands = [f"fit {x} --config two_cpu_ranks --run_dir {k}".split() for k, x in FITS.items()]
     (tmp_path / "fits.py").write_text(  # The ranks take longer to start than to fit.
+        "from lfno.identify.rigs.method import RigMethod\nRigMethod.budget = lambda self: 1e-6\n"
+        "from lfno.runs import auto\nauto.WORTH_CORRECTING = 1\n"
         f"from lfno.cli.main import main\nfor command in {commands}:\n    main(command)\n"
     )
+    monkeypatch.setattr(RigMethod, "budget", lambda self: 1e-6)  # So that `auto` goes on to LFNO,
+    monkeypatch.setattr(auto, "WORTH_CORRECTING", 1)  # on the residual.
     output = finish("python fits.py", WANDB_MODE="offline")
     assert output.count("test samples        37") == len(FITS)
     for name, options in FITS.items():
         lfno_cli("fit", options, "--run_dir", tmp_path / f"{name}-alone")
         assert len(list((tmp_path / name / "wandb").glob("offline-run-*"))) == 1
         assert_same(tmp_path / f"{name}-alone", tmp_path / name)
+    assert_same(tmp_path / "auto-alone" / "residual", tmp_path / "auto" / "residual")
 
 
 NOTEBOOK = """

@@ -12,9 +12,11 @@ import yaml
 
 import lfno
 from datamodules import FileData
+from lfno.identify.rigs.method import RigMethod
 from lfno.options import from_python_spellings
 from lfno.reporting.dashboard import workspace
-from lfno.runs import presets
+from lfno.reporting.run import Run
+from lfno.runs import auto, presets
 from lfno.runs.experiment import Experiment
 from lfno.runs.request import Request
 from lfno.training import tracking
@@ -75,6 +77,27 @@ def test_an_offline_run_has_all_that_the_dashboard_names_and_resumes_as_itself(
     )
     lfno_cli("compare run --wandb")
     assert list(tmp_path.glob("report/wandb/offline-run-*/files/media/table/comparison*"))
+
+
+def test_a_grids_auto_fit_is_one_run_with_one_curve_and_the_winners_scores(
+    lfno_cli, set_wandb, finish, tmp_path, monkeypatch
+):
+    set_wandb(WANDB_MODE="offline")
+    monkeypatch.setattr(RigMethod, "budget", lambda self: 1e-6)  # So that LFNO is tried.
+    monkeypatch.setattr(auto, "MARGIN", 0)  # And loses.
+    (tmp_path / "grid.yaml").write_text("{tasks: duffing_c05, operators: auto}")
+    lfno_cli(f"grid grid.yaml {TINY} --data.step 0.1 --data.forcing Multisine --output runs")
+    (folder,) = tmp_path.glob("runs/**/offline-run-*")
+    run, records = Run(folder.parents[1]), read_back(finish, folder)
+    rows = [x["history"]["item"] for x in records if "history" in x]
+    curve, metrics = run.read_curve(), run.read_metrics()
+    for name in (*tracking.AXES, "val/rel_l2"):
+        logged = [float(row[name]) for row in rows if "val/rel_l2" in row]
+        assert logged == pytest.approx(curve[name], rel=1e-5)
+    summary = json.loads(finish(f"wandb leet summary {folder}"))["summary"]
+    assert len(metrics["auto/tried"]) == 2 and summary["auto/chosen"] == "picard"
+    for name in ("val/rel_l2", "test/rel_l2"):
+        assert summary[name] == pytest.approx(metrics[name])
 
 
 def test_a_fit_of_a_users_file_sends_options_and_scores_alone(
