@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 _ROUNDS, _STEPS = 4, 8  # Of estimating the noise and the model in turn, and of descent in each.
 _LOOP_ALLOWANCE = 1.05  # What a biased model may gain in free run, on data from the same loop.
-_HOPELESS = 1.6
+_HOPELESS, _DIVERGING = 1.6, 5.0  # Times the plain error, in training and in validation.
 # Akaike's count overstates what a plain fit gains from noise whose power lies in a few peaks.
 _MOST_OPTIMISM = 0.08
 _TREND = 4.0  # A pole can make a trend if it takes over 1 / this of a window to decay.
@@ -53,8 +53,9 @@ def centred(simulation: Simulation) -> Model:
 
 def is_hopeless(plain: Fitter, whitened: Fit, fit: Fit) -> bool:
     """Whether whitening has cost so much in free run that no further search could make it up."""
-    ours, theirs = (_free_run(plain, each, detrend=True).training for each in (whitened, fit))
-    return not ours < _HOPELESS * theirs
+    ours, theirs = (_free_run(plain, each, detrend=True) for each in (whitened, fit))
+    diverges = ours.validation > _DIVERGING * theirs.validation
+    return diverges or not ours.training < _HOPELESS * theirs.training
 
 
 def simulates_worse(plain: Fitter, whitened: Fit, fit: Fit) -> bool:

@@ -18,7 +18,7 @@ from lfno.inference.uncertainty import Uncertainty
 from lfno.resolution import coarsest_stride
 
 # A long record can pin down a large model, whose search takes longer.
-_LEAST_BUDGET, _MOST_BUDGET, _VALUES_A_UNIT_OF_WORK = 120.0, 200.0, 1000
+_LEAST_BUDGET, _MOST_BUDGET, _VALUES_A_UNIT_OF_WORK = 60.0, 200.0, 600
 _SAMPLES_BUDGET = 180.0  # Data with no noise rewards every further step, up to the tolerance.
 
 
