@@ -177,8 +177,9 @@ def _plot_fields(models: list[_Model], cut: Cut, channel: int) -> Figure:
     predictions = [model.cut(cut, channel) for model in models]
     errors = [np.abs(prediction - truth) for prediction in predictions]
     # The errors of two models may be decades apart.
-    values, sizes = Normalize(*finite_span(truth)), LogNorm(*_decades(errors))
-    floored = [np.maximum(error, sizes.vmin) for error in errors]
+    least, most = _decades(errors)
+    values, sizes = Normalize(*finite_span(truth)), LogNorm(least, most)
+    floored = [np.maximum(error, least) for error in errors]
     for row, planes, scale, colours, prefix in (
         (above, [truth, *predictions], values, "viridis", ""),
         (below, floored, sizes, "magma", "absolute error in"),

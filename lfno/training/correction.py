@@ -68,7 +68,8 @@ class CorrectionModule(AdamModule):
             parts = [_windows(record, spec.shape[0], spec.warm_up) for record in records]
         else:
             parts = list(map(self._with_prediction, splits.train.in_memory().blocks()))
-        train = {role: torch.cat([x.tensors()[role] for x in parts]) for role in parts[0].tensors()}
+        roles = parts[0].tensors()
+        train: dict[str, Any] = {k: torch.cat([x.tensors()[k] for x in parts]) for k in roles}
         extended = copy.copy(data)
         extended.splits = replace(splits, train=replace(parts[0], **train, known=0))
         return extended

@@ -35,7 +35,9 @@ def check_surrogate(surrogate: Surrogate) -> None:
 def check_trainer(trainer: Trainer) -> None:
     """Refuse an optimiser, a scheduler or a callback whose state is more than plain values."""
     schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
-    for part in [*trainer.optimizers, *schedulers, *trainer.callbacks]:  # type: ignore[attr-defined]
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    parts: list[Any] = [*trainer.optimizers, *schedulers, *callbacks]
+    for part in parts:
         try:
             _read_back({"state": part.state_dict()})
         except Exception as error:
