@@ -85,10 +85,17 @@ class Stream:
 
     def copy(self) -> Self:
         """Return a stream that goes on from here by itself, on the same surrogate."""
-        return copy.copy(self)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))  # A piece replaces what a stream holds, and never changes it.
+        return twin
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self.copy()  # A piece replaces what a stream holds, and never changes it.
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Compiled code means nothing in another process, so a pickle holds only the state."""
+        constants = map(self._constants.get, ("initial", "parameters"))
+        return type(self), (self._surrogate, *constants, self._spacing), {"state": self.state}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        self.state = stored["state"]
 
     @torch.inference_mode()
     def predict(

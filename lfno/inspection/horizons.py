@@ -11,8 +11,8 @@ from lfno.inference.rigs.forecast import forecasts
 from lfno.inference.surrogate import Surrogate
 from lfno.reporting.plots import MAX_CHANNELS_SHOWN, label, panels
 
-_MOST_SAMPLES, _MOST_TIMES = 8, 2**13  # The times are of all samples together.
-_FURTHEST, _HORIZONS = 256, 17
+_MOST_SAMPLES, _MOST_TIMES = 8, 2**12  # The times are of all samples together.
+_FURTHEST, _HORIZONS = 128, 15
 
 
 @torch.no_grad()

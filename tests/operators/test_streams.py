@@ -104,6 +104,7 @@ def test_a_state_can_be_kept_and_moved_to_another_stream(options):
     assert stream.state is None
     stream.predict(FORCING[..., :30], measured=READINGS[..., :30])
     kept, twins = stream.state, [stream.copy(), copy.deepcopy(stream), surrogate.stream(), stream]
+    twins.append(pickle.loads(pickle.dumps(stream)))
     expected = stream.predict(FORCING[..., 30:], measured=READINGS[..., 30:])
     stream.state, twins[2].state = kept.copy(), pickle.loads(pickle.dumps(kept))
     for twin in twins:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from lfno.core.grid import Spacing
+from lfno.data import MAX_VALUES
 from lfno.dynamics.forecasting import ahead
 from lfno.dynamics.marching import march
 from lfno.dynamics.observer import SURPRISING, Track, observe
@@ -55,6 +56,11 @@ def forecasts(
 ) -> Float[Tensor, "horizon batch output time"]:
     """Return, for each time, the prediction from readings at least so many steps old."""
     plant = Plant(surrogate, step)
+    if (size := measured.shape[2] * (plant.size + plant.noise.colour.size)) > MAX_VALUES:
+        raise InputError(
+            f"This forecast would keep {size:,} values, and the limit is {MAX_VALUES:,}. Cut the "
+            "record, or give a stream the readings piece by piece."
+        )
     signal, apart = surrogate.encode(given, (measured.shape[2],))
     drives = plant.operator.drive(signal.cpu().double(), step).contiguous().numpy()
     readings = surrogate.normalisers["response"].encode(measured.cpu().double()).mT.contiguous()
