@@ -19,6 +19,7 @@ class Law:
     terms: str
     """Empty if the library cannot write the equation."""
     inputs: dict[str, Array] = field(default_factory=dict)
+    """Beside these, a fit is given each sample's first frame."""
 
 
 def law(function: Callable[[], Law]) -> Callable[[], Law]:
@@ -84,9 +85,9 @@ class Torus:
 
 @law
 def kdv() -> Law:
-    ring = Torus(8 * np.pi)
+    ring = Torus(8 * np.pi, points=256)
     data = ring.solve(
-        0.5 * ring.random(), -(ring.ik[0] ** 3), lambda u: -3 * ring.slope(u * u), 0.05
+        0.5 * ring.random(), -(ring.ik[0] ** 3), lambda u: -3 * ring.slope(u * u), 0.05, 25
     )
     return Law(*data, "u_xxx, u*u_x")
 
@@ -147,7 +148,7 @@ def heated_rod() -> Law:
     q = np.sqrt(1j * omega / 0.1)
     waves = np.exp(1j * (omega * t + phase)) * np.cosh(q * (1 - x)) / np.cosh(q)
     u = waves.real.sum(1, keepdims=True)
-    return Law(u, (0.04, 1 / 32), "u_xx", {"forcing": u[..., 0], "initial": u[:, :, 0]})
+    return Law(u, (0.04, 1 / 32), "u_xx", {"forcing": u[..., 0]})
 
 
 @law
@@ -270,6 +271,21 @@ def chemotaxis() -> Law:
 
 
 @law
+def gray_scott_2d() -> Law:
+    square = Torus(points=64, axes=2)
+
+    def rest(state: Array) -> Array:
+        u, v = state[:, 0], state[:, 1]
+        return np.stack([0.04 * (1 - u) - u * v * v, u * v * v - 0.1 * v], axis=1)
+
+    linear = np.array([2e-4, 1e-4])[:, None, None] * square.laplacian
+    start = square.random(2, samples=10) * [[[0.3]], [[0.2]]] + [[[0.6]], [[0.25]]]
+    data = square.solve(start, linear, rest, 2.0, 4, frames=21)
+    terms = "u: laplacian(u), u: 1, u: u, u: u*v*v, v: laplacian(v), v: v, v: u*v*v"
+    return Law(*data, terms)
+
+
+@law
 def sine_gordon() -> Law:
     """A chain of pendulums, released from rest. Only their angles are seen."""
     ring = Torus(20)
@@ -290,7 +306,7 @@ def thin_film() -> Law:
         return -ring.slope((u**3 - 1) * ring.filtered(u, ring.ik[0] ** 3))
 
     data = ring.solve(1 + 0.25 * ring.random(), -(ring.laplacian**2), rest, 0.25, 50)
-    return Law(*data, "")
+    return Law(*data, "div(u*u*u*grad(u_xx))")
 
 
 @law

@@ -118,7 +118,7 @@ def why_approximate(surrogate: Surrogate) -> str | None:
         return "it needs a hidden species, whose scale and terms the data cannot fix"
     if not operator.has_named_terms:
         return None
-    degrees = [entry.term.degree for entry in operator.reaction.terms]
+    degrees = [entry.term.degree for entry in operator.reaction.terms if not entry.term.order]
     if any(_USUAL_DEGREE < degree < math.inf for degree in degrees):
         return "its high powers may be the series of another function"
     if operator.unexplained > _EXACT:

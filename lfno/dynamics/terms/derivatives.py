@@ -21,6 +21,7 @@ class Derivatives(Term):
         for slope in slopes:
             yield Product.of(states[species], states[species], slope)
             yield Product.of(slope, slope)
+            yield Product.of(slope, Derivative(species, slope.axis, 2))
             yield Product.of(slope, slope, Derivative(species, slope.axis, 2))
         for shapes in Shape.profiles(vocabulary):
             for derivative in [*slopes, Derivative.across(vocabulary, species, 2)]:

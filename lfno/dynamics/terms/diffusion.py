@@ -1,7 +1,7 @@
 """Diffusion whose coefficient varies."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lfno.dynamics.factors import Derivative, Product, Shape, Variable
 from lfno.dynamics.term import Fields, Notation, Term, Values, Vocabulary
@@ -9,7 +9,10 @@ from lfno.dynamics.term import Fields, Notation, Term, Values, Vocabulary
 
 @dataclass(frozen=True)
 class Diffusion(Term):
-    """∇·(a ∇u), where a is a species or its square, an input, or a shape."""
+    """∇·(a ∇u), where a is a species or a power of it, an input, or a shape.
+
+    If `laplacian` is of the fourth order, it is ∇·(a ∇∇²u): a thin film's surface tension.
+    """
 
     coefficient: Term
     laplacian: Derivative
@@ -19,7 +22,9 @@ class Diffusion(Term):
         own, laplacian = Variable(species), Derivative.across(vocabulary, species, 2)
         for index in range(len(vocabulary.origins)):
             yield cls(Variable(index), laplacian)
-        yield cls(Product.of(own, own), laplacian)
+        powers = [Product.of(*[own] * power) for power in (1, 2, 3)]
+        yield from (cls(power, laplacian) for power in powers[1:])
+        yield from (cls(power, Derivative.across(vocabulary, species, 4)) for power in powers)
         for other in range(vocabulary.species):
             if other != species:
                 yield cls(own, Derivative.across(vocabulary, other, 2))  # Chemotaxis.
@@ -30,13 +35,17 @@ class Diffusion(Term):
         # By the product rule, since only the species' own derivatives know the boundary condition.
         total = fields[self.coefficient] * fields[self.laplacian]
         for axis in range(len(fields.calculus.shape)):
-            slope = fields[Derivative(self.laplacian.species, axis, 1)]
-            total = total.addcmul(fields[_Slope(self.coefficient, axis)], slope)
+            slope: Term = Derivative(self.laplacian.species, axis, 1)
+            if self.order == 4:
+                slope = _Slope(replace(self.laplacian, times=2), axis)
+            total = total.addcmul(fields[_Slope(self.coefficient, axis)], fields[slope])
         return total
 
     def text(self, notation: Notation) -> str:
         coefficient = self.coefficient.text(notation)
         name = notation.variables[self.laplacian.species]
+        if self.order == 4:
+            name = replace(self.laplacian, times=2).text(notation)
         if notation.plain:
             return f"div({coefficient}*grad({name}))"
         return f"∇·({coefficient} ∇{name})"
@@ -47,7 +56,7 @@ class Diffusion(Term):
 
     @property
     def order(self) -> int:
-        return 2
+        return self.laplacian.order
 
     @property
     def shape(self) -> Term | None:

@@ -1,5 +1,7 @@
 """Building, fitting and judging the models that a search compares."""
 
+import math
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -37,6 +39,8 @@ _WEAK_VALUES = 2**18  # The weak form is cheap, so it sees more.
 _MOST_WEAK_SHAPES = 27  # Its bumps blur finer profiles, which a later move offers.
 # Within this factor of the tolerance, what is left is mostly the error of the data's own solver.
 _NEARLY, _SHARE_FOR_THE_LAST_DIGIT = 5.0, 0.1
+# A term that moves the response by less would mostly be fitting that solver's error.
+_FAINT, _FAINT_IN_TOLERANCES = 2e-4, 10.0
 _GROWING = 8, 3  # A cold start is fitted to one part in so many of each shot, before the whole.
 _STEPS_A_HORIZON = 5  # Each only has to bring the next within reach.
 
@@ -76,11 +80,11 @@ class Fitter:
             return False
         return True
 
-    def lay_out(self, piece: int | None, box: Box | None = None) -> None:
+    def lay_out(self, piece: int | None, found: FieldPicard | None = None) -> None:
         """Choose the few shots that models are compared on: pieces so long, or whole samples."""
         self.piece = piece
         train, validation = (
-            self.data.shots(x, piece, box) for x in (self.data.train, self.data.validation)
+            self.data.shots(x, piece, found) for x in (self.data.train, self.data.validation)
         )
         count = min(max(_SEARCHED_VALUES // train.size, _FEWEST_SHOTS), _MOST_SHOTS)
         self.shots = train.varied(count), validation.varied(-(-count // 2))
@@ -89,6 +93,13 @@ class Fitter:
         """Whether a model meets the tolerance, or so nearly that more work would be wasted."""
         has_tried = self.effort.spent > _SHARE_FOR_THE_LAST_DIGIT * self.effort.budget
         return model.evidence.validation <= self.tolerance * (_NEARLY if has_tried else 1)
+
+    def least_gain(self, error: float) -> float:
+        """Return the share of an error that more terms must gain, however sure that gain is."""
+        faint = min(_FAINT, _FAINT_IN_TOLERANCES * self.tolerance)
+        return max(
+            self.data.least_gain, math.log(math.hypot(1, faint / (error + sys.float_info.min)))
+        )
 
     def build(self, options: Options, equation: Mapping[Entry, float] | None = None) -> Model:
         """Return a model with this equation, and with the start that the data shows."""
@@ -178,8 +189,9 @@ class Fitter:
     def as_it_is(self, model: Model) -> Model:
         """Judge a model with no fit, by its training shots alone."""
         simulation = self.simulate(model)
-        error, count, least_gain = simulation.loss, observations(simulation), self.data.least_gain
-        evidence = Evidence(error, error, len(model.equation), count, 1.0, least_gain=least_gain)
+        error, count = simulation.loss, observations(simulation)
+        evidence = Evidence(error, error, len(model.equation), count, 1.0)
+        evidence = replace(evidence, least_gain=self.least_gain(error))
         return Model(model.surrogate, model.train, model.validation, evidence)
 
     def fit(self, model: Model, steps: int = STEPS, gain: float = _GAIN) -> Model:
@@ -194,7 +206,7 @@ class Fitter:
         checked, count = self.simulate(model, validation), observations(simulation)
         held_out = checked.problem.counted / problem.counted
         evidence = Evidence(simulation.loss, checked.loss, len(problem.names), count, held_out)
-        evidence = replace(evidence, least_gain=self.data.least_gain)
+        evidence = replace(evidence, least_gain=self.least_gain(simulation.loss))
         return Model(model.surrogate, train, validation, evidence, shared_power(simulation.misfit))
 
     def fit_from_afar(self, model: Model, steps: int = STEPS) -> Model:

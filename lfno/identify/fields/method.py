@@ -50,6 +50,11 @@ class FieldMethod(Method):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             data = self._observed(Surrogate(blueprint.with_options(**_UNNAMED), spec))
+            if data.has_unknown_starts and spec.warm_up is None:
+                log.warning(
+                    "search: the samples start in different states, which the model is not given. "
+                    "`--data.history 1` starts each from its first frame."
+                )
             fitter = Fitter(blueprint, spec, data, effort, tolerance)
             first = first_model(fitter)
             by_name(fitter.given.get("forbid", []), first.operator.vocabulary)  # Refuses a typo.
@@ -78,7 +83,7 @@ def _on_longer_pieces(fitter: Fitter, model: Model) -> tuple[Model, dict[str, An
     while (piece := fitter.piece) and piece < min(_LONGEST_PIECE, fitter.data.train.steps):
         if not (model.leaves_only_noise and fitter.effort.left):
             break
-        fitter.lay_out(2 * piece, model.operator.box)
+        fitter.lay_out(2 * piece, model.operator)
         train, validation = fitter.shots
         longer = fitter.as_it_is(replace(fitter.changed(model), train=train, validation=validation))
         if longer.evidence.training < _PREDICTABLE * model.evidence.training:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from lfno.core.space.box import Box
 from lfno.data import Trajectories
 from lfno.dynamics.field_picard import FieldPicard
 from lfno.identify.evidence import LEAST_GAIN
@@ -20,6 +19,7 @@ PIECE = 32
 _MOST_VALUES = 2**22  # That are looked at, of each split.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 256  # However large or small they are.
 _NOISY = 3e-4  # Less noise in a start does less harm than the grid between its points.
+_ALIKE = 0.1  # Starts that differ by less, in deviations, may be one state that has drifted.
 _LOUD = 0.2  # Under more noise, a term that matters changes the error by less than `LEAST_GAIN`.
 
 
@@ -55,6 +55,12 @@ class Observed:
         """Whether the samples' own starts are too few to learn from."""
         return len(self.train) < _FEWEST_SAMPLES
 
+    @property
+    def has_unknown_starts(self) -> bool:
+        """Whether the first frames differ, and yet a model has no initial state to read."""
+        spread = self.train.target[:, :, 0].var(0, correction=0).mean().sqrt()
+        return self.train.initial is None and bool(spread > _ALIKE + self.noise)
+
     def read_start(self, operator: FieldPicard) -> None:
         """Give an operator the start and the boundary values that the samples show."""
         geometry.read_start(operator, self.train.until(LONGEST), self.noise, self.copied_start)
@@ -65,12 +71,15 @@ class Observed:
             return shots
         return replace(shots, target=Smoother(self.train.target, self._noises)(shots.target))
 
-    def shots(self, samples: Shots, piece: int | None, box: Box | None = None) -> Shots:
-        """Lay samples out for a fit. Noisy starts are estimated, to suit any `box`."""
+    def shots(self, samples: Shots, piece: int | None, found: FieldPicard | None = None) -> Shots:
+        """Lay samples out, with noisy starts to estimate: for any model, or for the one `found`."""
         shots = samples.cut(piece) if piece else samples.until(LONGEST)
-        if self.is_noisy and (piece or self.copied_start is not None):
-            return Smoother(self.train.target, self._noises, box).with_starts(shots)
-        return shots
+        if not (self.is_noisy and (piece or self.copied_start is not None)):
+            return shots
+        smoother = Smoother(self.train.target, self._noises, found.box if found else None)
+        # That short waves are absent is all that holds a profile's finer shapes near zero.
+        in_band = found is not None and not any(x.term.shape for x in found.reaction.terms)
+        return smoother.with_starts(shots, in_band=in_band)
 
 
 def _spread(surrogate: Surrogate, samples: Trajectories, step: float) -> Shots:

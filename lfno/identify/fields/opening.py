@@ -1,7 +1,7 @@
 """The first model of a search, and the linear one that the last is compared with."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from lfno.dynamics.factors import Derivative, Product, Variable
 from lfno.dynamics.term import Entry, Term
@@ -18,9 +18,14 @@ from lfno.identify.search import best_of
 
 log = logging.getLogger(__name__)
 
+Allowed = Callable[[Term], bool] | None
+"""Which terms a regression may choose, if not all."""
+
 _EXPLAINED = 0.1  # A weak form that misses less of the rates has found every state in the data.
 _IS_VELOCITY = 0.01  # The share of an output's power that another's rate of change may miss.
 _NEAR = 0.2  # From a smaller error a descent needs no growing horizon.
+_SETTLED = 0.01  # A wrong kind of equation seldom comes this near.
+_BLOWN_UP = 3.0  # Over a few steps, no stable equation misses by so many deviations.
 _WINDOWS_A_SHOT = 12  # To begin with, where no input has to be read at every step.
 _LONGEST_WINDOW = 4  # In steps. Frames are seldom much closer than the dynamics need.
 _RESIDUAL_A_TOLERANCE = 1 / 30  # Residuals add up over the windows.
@@ -39,16 +44,23 @@ def first_model(fitter: Fitter) -> Model:
         return with_hidden_species(fitter, base | modes | forms[0], {})
     regressed = [_weak_form(fitter, base | forms[0]).simplest()]
     is_explained = regressed[0].evidence.training <= _EXPLAINED
-    if not is_explained or any(entry.term.shape for entry in regressed[0].equation):
+    if not is_explained or _has_a_profile(regressed[0].equation):
         regressed += [_weak_form(fitter, base | form).simplest() for form in forms[1:]]
     if len(regressed) == 1 or not is_better(regressed[1].evidence, regressed[0].evidence):
         forms = forms[:1]
     elif regressed[1].evidence.training <= _EXPLAINED and not is_explained:
         forms = forms[1:]
+    elif len(regressed[1].equation) < len(regressed[0].equation):
+        forms.reverse()
     shows_its_state = all(form["order"] == 1 for form in forms)
     if shows_its_state and fitter.data.is_long and (is_explained or fitter.data.is_scarce):
         fitter.lay_out(PIECE)
-    return best_of(_fitted(fitter, form) for form in forms)
+    models = []
+    for form in forms:
+        models.append(_fitted(fitter, form))
+        if _has_no_rival(fitter, models[-1]):
+            break
+    return best_of(models)
 
 
 def linear_model(fitter: Fitter, best: Model) -> Model:
@@ -106,29 +118,13 @@ def _fitted(fitter: Fitter, form: Options) -> Model:
     if fitter.data.is_noisy:  # Few modes smooth a noisy start, which must not decide the boundary.
         sizes = [max(counts) for counts in zip(*(x["size"] for x in settings), strict=True)]
         settings = [options | {"size": sizes} for options in settings]
-    # Where the library lacks a term, its best imitation in the weak form may not simulate at all.
     weak_form = _weak_form(fitter, settings[0])
-    trials: dict[Model, Callable[[Term], bool] | None] = {}
-    for allowed in (None, _has_no_profile, _is_reaction_or_diffusion):
-        equation = weak_form.simplest(allowed).equation
-        if frozenset(equation) not in (frozenset(model.equation) for model in trials):
-            model = with_contracting_window(fitter, fitter.build(settings[0], equation))
-            periodic = model.operator.vocabulary.periodic
-            # Noise in a start hides how good an equation is, until the start has been estimated.
-            # So does a profile that the bumps leave open near a wall.
-            has_starts = model.train.amplitudes is not None
-            is_open = any(x.term.shape for x in equation) and not all(periodic)
-            trial = (
-                fitter.fit(model, _FEW_STEPS) if has_starts or is_open else fitter.as_it_is(model)
-            )
-            trials[trial] = allowed
-    for trial in trials:
-        log.debug("%6.1f %s: %s", fitter.effort.spent, trial, trial.evidence)
+    trials = _trials(fitter, settings[0])
     first = best_of(trials)
     models = [fitter.as_it_is(first)] if settings[1:] else [first]
     for options in settings[1:]:
         equation = first.equation
-        if any(entry.term.shape for entry in equation):  # The shapes depend on the boundary.
+        if _has_a_profile(equation):  # The shapes depend on the boundary.
             equation = _weak_form(fitter, options).simplest(trials[first]).equation
         model = fitter.changed(first, equation, **options | {"max_step": first.options["max_step"]})
         models.append(fitter.as_it_is(model))
@@ -144,6 +140,39 @@ def _fitted(fitter: Fitter, form: Options) -> Model:
             return model
     cold = fitter.changed(model, _reaction_and_diffusion(fitter, model))
     return best_of(fitter.fit_from_afar(each) for each in (model, cold))
+
+
+def _trials(fitter: Fitter, options: Options) -> dict[Model, Allowed]:
+    """Try the weak form's equation, and then those that it finds among fewer kinds of term.
+
+    Where the library lacks a term, its best imitation in the weak form may not simulate at all.
+    """
+    trials: dict[Model, Allowed] = {}
+    tried, kinds = [], (None, _has_no_profile, _is_reaction_or_diffusion)
+    for allowed in kinds:
+        equation = _weak_form(fitter, options).simplest(allowed).equation
+        is_the_last_hope = allowed is kinds[-1] and not trials
+        if equation.keys() in tried and not is_the_last_hope:
+            continue
+        tried.append(equation.keys())
+        model, error = with_contracting_window(fitter, fitter.build(options, equation))
+        if error > _BLOWN_UP and not is_the_last_hope:
+            continue
+        # An equation seems worse than it is until a noisy start has been estimated, and so has any
+        # profile near a wall, where the bumps vanish.
+        has_walls = not all(model.operator.vocabulary.periodic)
+        needs_a_fit = model.train.amplitudes is not None or (has_walls and _has_a_profile(equation))
+        model = fitter.fit(model, _FEW_STEPS) if needs_a_fit else fitter.as_it_is(model)
+        log.debug("%6.1f %s: %s", fitter.effort.spent, model, model.evidence)
+        trials[model] = allowed
+        if _has_no_rival(fitter, model) and not _has_a_profile(equation):
+            break
+    return trials
+
+
+def _has_no_rival(fitter: Fitter, model: Model) -> bool:
+    """Whether a start is so good that moves will do the rest. Loud noise could hide a rival."""
+    return model.evidence.training < _SETTLED + min(fitter.data.noise, _SETTLED)
 
 
 def _reaction_and_diffusion(fitter: Fitter, model: Model) -> dict[Entry, float]:
@@ -162,6 +191,10 @@ def _on_the_likeliest_boundary(models: list[Model], *, report: bool) -> Model:
     if report and len(names) > 1:
         log.info("search: the data hardly tells these ends apart: %s", "; ".join(names))
     return tied[0]
+
+
+def _has_a_profile(equation: Iterable[Entry]) -> bool:
+    return any(entry.term.shape for entry in equation)
 
 
 def _has_no_profile(term: Term) -> bool:

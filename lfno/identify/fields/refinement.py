@@ -32,7 +32,7 @@ class FieldRefinement(Refinement):
         shows_its_state = operator.order == 1 and operator.species == len(operator.readout)
         needs_cutting = shows_its_state and data.is_long and data.is_scarce
         piece = notes.get("piece", PIECE if needs_cutting else None)
-        shots = data.shots(data.train, piece, operator.box)
+        shots = data.shots(data.train, piece, operator)
         self._sizes = natural_sizes(operator, data.smoothed(shots[:_FEWEST_SHOTS]))
         if not data.is_noisy:
             shots = shots.varied(_MOST_EXACT_SHOTS)

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+import torch
 
 from lfno.dynamics.field_picard import MAX_NODES
 from lfno.identify.evidence import LEAST_GAIN, is_better
@@ -22,22 +24,25 @@ _LOST = 0.5  # A model this far off is wrong or blows up, and finer steps would 
 _OF_THE_ERROR = 0.25  # A smaller numerical error adds under 3% to a model's own.
 _WALLS = "dirichlet", "neumann"  # Between two alike, either kind of eigenfunction can serve.
 _TESTED_SHOTS = 4  # A numerical error shows on any few.
+_HARMLESS = 2.0  # Standard errors. Little of a numerical error looks like a coefficient's effect.
 _LAST_REFINEMENTS = 3  # Near a wall the response may never settle, and each one slows the model.
 _POLISHING_STEPS = 4  # The weights were right, but for what they made up for.
 
 
-def with_contracting_window(fitter: Fitter, model: Model) -> Model:
-    """Shorten the window to that on which the iteration mostly settles."""
+def with_contracting_window(fitter: Fitter, model: Model) -> tuple[Model, float]:
+    """Shorten the window until the iteration mostly settles. Also return a few steps' error."""
     glimpse = model.train[:_TESTED_SHOTS].until(_PROBED_STEPS)
     problem = Problem(model.operator, glimpse, None, fitter.effort)
     misfit, windows = problem.misfit(*problem.split(problem.vector()), halvings=_PROBING_HALVINGS)
-    if problem.rows(misfit).norm() > _LOST + fitter.data.noise:
-        return model
+    if (error := float(problem.rows(misfit).norm())) > _LOST + fitter.data.noise:
+        return model, error
     lengths = np.diff([time for time, _ in windows.sizes]) * model.operator.duration
     window = model.options["max_step"]
     while window > 1.5 * np.median(lengths) and (shorter := _halved(window, model.train.step)):
         window = shorter
-    return model if window == model.options["max_step"] else fitter.changed(model, max_step=window)
+    if window != model.options["max_step"]:
+        model = fitter.changed(model, max_step=window)
+    return model, error
 
 
 def resolved(fitter: Fitter, model: Model) -> Model:
@@ -52,7 +57,9 @@ def resolved(fitter: Fitter, model: Model) -> Model:
         finer = fitter.fit(finer, _POLISHING_STEPS)
         if is_better(model.evidence, finer.evidence):
             break
-        model, gained = finer, is_better(finer.evidence, model.evidence)
+        # A faint gain still counts, since finer steps leave the equation as simple as it was.
+        gained = is_better(*(replace(x.evidence, least_gain=LEAST_GAIN) for x in (finer, model)))
+        model = finer
         if not gained:
             break
     return model
@@ -60,12 +67,13 @@ def resolved(fitter: Fitter, model: Model) -> Model:
 
 def unbiased(fitter: Fitter, model: Model, piece: int | None) -> Model:
     """Refine a model that leaves only noise, which hides errors that still bias a coefficient."""
-    if model.train.band is None or not model.leaves_only_noise:
+    if model.train.amplitudes is None or not model.leaves_only_noise:
         return model
-    # The search's own starts suit any boundary, and so have steps that no modes would resolve.
-    shots = fitter.data.shots(fitter.data.train, piece, model.operator.box)
-    here = fitter.simulate(model, shots[:_TESTED_SHOTS])
-    matters = here.loss / math.sqrt(model.evidence.observations)
+    shots = fitter.data.shots(fitter.data.train, piece, model.operator)[:_TESTED_SHOTS]
+    # Noise gives a start a roughness that no modes resolve, and that diffusion soon takes away.
+    early = torch.arange(shots.steps // 2)
+    here = fitter.simulate(model, replace(shots, weights=shots.weights.index_fill(2, early, 0)))
+    matters = _HARMLESS * here.loss / math.sqrt(model.evidence.observations)
     for _ in range(_LAST_REFINEMENTS):
         if not (finer := _finer(fitter, model, here, matters)):
             break

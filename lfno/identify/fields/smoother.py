@@ -41,11 +41,12 @@ class Smoother:
     def __call__(self, fields: Frames) -> Frames:
         return self._filtered(fields, _widened(self._clear))
 
-    def with_starts(self, shots: Shots) -> Shots:
+    def with_starts(self, shots: Shots, *, in_band: bool) -> Shots:
         """Start each shot from Wiener's estimate, and say how far off that may be.
 
         If the waves are few, a fit then corrects each one. The first frame has had its say, so it
-        no longer counts.
+        no longer counts. With `in_band`, a fit compares only the waves that stand above the noise:
+        a faint one that was fitted to noise would seem to time the dispersion precisely.
         """
         measured = shots.target[:, :, :1]
         # A field that diffuses starts with more detail than it has on average.
@@ -65,14 +66,13 @@ class Smoother:
             patterns = self._transform(draws * errors / math.sqrt(_DRAWS), back=True)
             return replace(shots, patterns=patterns)
         size = math.sqrt(kept[0].numel())  # At an RMS of 1, a descent damps them like its weights.
-        # A faint wave that could be fitted to noise would seem to time the dispersion precisely.
         outside = self._filtered(shots.target, ~clear).square().mean().sqrt()
         return replace(
             shots,
             patterns=size * self._each(kept),
             amplitudes=errors.new_zeros(len(shots), int(kept.sum())),
             spreads=errors[kept] / size,
-            band=Band(self._each(clear), float(outside)),
+            band=Band(self._each(clear), float(outside)) if in_band else None,
         )
 
     def _spectrum(self, fields: Frames) -> tuple[Tensor, Bool[Tensor, "output ..."]]:

@@ -87,7 +87,7 @@ def reselect(
         error = math.hypot(loss * subset.residual, fitter.tolerance / 2)
         freedom = len(subset.columns | regression.required)
         evidence = replace(model.evidence, training=error, validation=error, freedom=freedom)
-        choices.append(_Choice(subset, evidence))
+        choices.append(_Choice(subset, replace(evidence, least_gain=fitter.least_gain(error))))
     fitted = regression.coefficients(best_of(choices).subset.columns)
     chosen = {x: fitted[k] * sizes[k] * x.unit for x, k in columns.items() if k in fitted}
     if chosen.keys() == model.equation.keys():
