@@ -286,6 +286,20 @@ def gray_scott_2d() -> Law:
 
 
 @law
+def klein_gordon() -> Law:
+    """A stiffening string, released from rest. Only its position is seen."""
+    ring = Torus(20)
+
+    def rest(state: Array) -> Array:
+        u, v = state[:, 0], state[:, 1]
+        return np.stack([v, ring.filtered(u, ring.laplacian) - u - u**3], axis=1)
+
+    start = ring.random(2) * [[1], [0]]
+    states, spacing = ring.solve(start, 0 * ring.laplacian, rest, 0.1, frames=101)
+    return Law(states[:, :1], spacing, "u_xx, u, u*u*u")
+
+
+@law
 def sine_gordon() -> Law:
     """A chain of pendulums, released from rest. Only their angles are seen."""
     ring = Torus(20)

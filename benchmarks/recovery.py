@@ -1,8 +1,10 @@
 """How well `picard` recovers known equations from noisy fields.
 
+    python benchmarks/recovery.py laws --noise 0 0.02
     python benchmarks/recovery.py pde_find DATA --noise 0 0.01
     python benchmarks/recovery.py pde_find DATA --noise 0.2 --draws 10 --cases burgers kdv ks
     python benchmarks/recovery.py pysindy DATA --noise 0.2 --draws 10    # needs pysindy
+    python benchmarks/recovery.py bound DATA --noise 0.2
     python benchmarks/recovery.py coverage --noise 0.05 --draws 40
     python benchmarks/recovery.py scratch DATA
 
@@ -12,6 +14,7 @@ Noise is Gaussian, as a share of the field's deviation. An error is that of the 
 import argparse
 import io
 import logging
+import re
 import tempfile
 import time
 from contextlib import redirect_stdout
@@ -20,6 +23,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.io
+from laws import LAWS, Torus
 
 import lfno
 from datamodules import PDEFunction, SimulatedData
@@ -32,21 +36,25 @@ PDE_FIND = {
     "ks": ("kuramoto_sivishinky", "uu", "tt", {"∇²u": -1, "∇⁴u": -1, "u ∂u/∂x": -1}),
     "nls": ("nls", "usol", "t", {"i ∇²u": 0.5, "i |u|² u": 1}),
 }
-# PySINDy's name for each term, given the two fields u and u² / 2.
-WEAK_NAMES = {"∇²u": "u_11", "∂³u/∂x³": "u_111", "∇⁴u": "u_1111", "u ∂u/∂x": "h_1"}
-TUNING_DRAWS = range(1000, 1003)
+TUNING_DRAWS = range(1000, 1005)
+TRAINING_SHARE = 0.8  # Of one trajectory, in a fit with the default splits.
+
+
+def with_noise(u: np.ndarray, deviation: np.ndarray | float, draw: int) -> np.ndarray:
+    rng = np.random.default_rng(draw)
+    normal = rng.normal(size=u.shape)
+    if np.iscomplexobj(u):
+        normal = (normal + 1j * rng.normal(size=u.shape)) / np.sqrt(2)
+    return u + deviation * normal
 
 
 def read(folder: Path, case: str, noise: float, draw: int) -> tuple[np.ndarray, float, float]:
     """Return a noisy field as (time, x), and its steps."""
     file, field, times, _ = PDE_FIND[case]
-    arrays, rng = scipy.io.loadmat(folder / "pde_find" / f"{file}.mat"), np.random.default_rng(draw)
+    arrays = scipy.io.loadmat(folder / "pde_find" / f"{file}.mat")
     u = arrays[field] if case == "nls" else arrays[field].real.T
-    normal = rng.normal(size=u.shape)
-    if case == "nls":
-        normal = (normal + 1j * rng.normal(size=u.shape)) / np.sqrt(2)
     dt, dx = (float(np.diff(arrays[name].ravel())[0]) for name in (times, "x"))
-    return u + noise * u.std() * normal, dt, dx
+    return with_noise(u, noise * u.std(), draw), dt, dx
 
 
 def fit(**arguments: object) -> lfno.Surrogate:
@@ -61,61 +69,102 @@ def coefficients(surrogate: lfno.Surrogate) -> dict[str, Estimate]:
     return found | {profile.term: None for profile in equation.profiles(surrogate)}
 
 
+def laws(arguments: argparse.Namespace) -> None:
+    """Fit each equation of `laws.py`. With noise, the test starts from the clean first frames."""
+    for name, noise in product(arguments.cases or LAWS, arguments.noise):
+        law = LAWS[name]()
+        tested = len(law.response) // 5
+        spread = law.response.std((0, *range(2, law.response.ndim)), keepdims=True)
+        u = with_noise(law.response, noise * spread, 0)[tested:]
+        inputs = {role: x[tested:] for role, x in law.inputs.items()}
+        started = time.process_time()
+        surrogate = fit(response=u, initial=u[:, :, 0], spacing=law.spacing, **inputs)
+        seconds = time.process_time() - started
+        truth, inputs = law.response[:tested], {role: x[:tested] for role, x in law.inputs.items()}
+        predicted, _ = surrogate.predict(
+            initial=truth[:, :, 0], steps=truth.shape[2], return_in_range=True, **inputs
+        )
+        if np.iscomplexobj(truth) and not np.iscomplexobj(predicted):
+            predicted = predicted[:, ::2] + 1j * predicted[:, 1::2]
+        error = np.linalg.norm(predicted - truth) / np.linalg.norm(truth)
+        names = surrogate.blueprint.options["terms"]
+        found = {re.sub(r"p\d+\(x\)(\*p\d+\(y\))?", "p", term) for term in names}
+        is_right = found == set(law.terms.split(", "))
+        doubt = equation.why_approximate(surrogate)
+        print(
+            f"{name}, noise {noise:.0%}: {'right' if is_right else 'other'} terms, error "
+            f"{error:.2g}, {surrogate.metrics['verdict']}, {seconds:.0f} CPU seconds",
+            *([f"  an approximation: {doubt}"] if doubt else []),
+            *([] if is_right else equation.describe(surrogate)),
+            sep="\n",
+            flush=True,
+        )
+
+
 def pde_find(arguments: argparse.Namespace) -> None:
-    for case, noise in product(arguments.cases, arguments.noise):
-        truth, errors, seconds = PDE_FIND[case][-1], [], []
+    for case, noise in product(arguments.cases or PDE_FIND, arguments.noise):
+        truth, errors, misses, seconds = PDE_FIND[case][-1], [], [], []
         for draw in range(arguments.draws):
             u, *spacing = read(arguments.data, case, noise, draw)
             started = time.process_time()
             found = coefficients(fit(response=u[None, None], spacing=tuple(spacing)))
             seconds.append(time.process_time() - started)
             if found.keys() == truth.keys():
-                errors.append(max(abs(found[term].value / x - 1) for term, x in truth.items()))
+                pairs = [(found[term], x) for term, x in truth.items()]
+                errors.append(max(abs(fitted.value / x - 1) for fitted, x in pairs))
+                misses += [abs(fitted.value - x) / fitted.deviation for fitted, x in pairs]
             else:
                 print(f"  draw {draw} gave {', '.join(found)}", flush=True)
         print(
             f"{case}, noise {noise:.0%}: right terms in {len(errors)} of {arguments.draws}, median "
-            f"error {np.median(errors or np.nan):.4%}, at most {max(seconds):.0f} CPU seconds",
+            f"error {np.median(errors or np.nan):.4%}, at most {max(seconds):.0f} CPU seconds\n"
+            f"  errors: {' '.join(f'{error:.3%}' for error in errors)}\n"
+            f"  in deviations: {' '.join(f'{miss:.1f}' for miss in misses)}",
             flush=True,
         )
 
 
-def weak_error(arguments: argparse.Namespace, case: str, noise: float, draw: int, parts) -> float:  # noqa: ANN001
-    """Return the error of PySINDy's weak form, when it is told the right terms."""
-    import pysindy
-
-    u, dt, dx = read(arguments.data, case, noise, draw)
-    x, t = dx * np.arange(u.shape[1]), dt * np.arange(len(u))
-    np.random.seed(draw)  # noqa: NPY002  It places its test functions by this generator.
-    library = pysindy.WeakPDELibrary(
-        pysindy.PolynomialLibrary(1, include_bias=False),
-        derivative_order=4,
-        spatiotemporal_grid=np.stack(np.meshgrid(x, t, indexing="ij"), axis=-1),
-        include_interaction=False,
-        K=500,
-        H_xt=[x[-1] / parts[0], t[-1] / parts[1]],
-        p=parts[2],
-    )
-    fields = np.stack([u.T, u.T**2 / 2], axis=-1)
-    columns = np.asarray(library.fit_transform(fields))
-    names, truth = library.get_feature_names(["u", "h"]), PDE_FIND[case][-1]
-    chosen = columns[:, [names.index(WEAK_NAMES[term]) for term in truth]]
-    fitted = np.linalg.lstsq(chosen, library.convert_u_dot_integral(fields)[:, 0])[0]
-    return float(np.abs(fitted / list(truth.values()) - 1).max())
-
-
 def pysindy(arguments: argparse.Namespace) -> None:
-    """Tune the test functions' widths and power against the truth, on other draws of the noise."""
-    for case, noise in product(set(arguments.cases) - {"nls"}, arguments.noise):
-        scores = {
-            parts: np.median([weak_error(arguments, case, noise, k, parts) for k in TUNING_DRAWS])
-            for parts in product((5, 10, 20), (5, 15), (4, 8))
-        }
-        best = min(scores, key=scores.__getitem__)
-        errors = [weak_error(arguments, case, noise, k, best) for k in range(arguments.draws)]
-        print(
-            f"{case}, noise {noise:.0%}: median error {np.median(errors):.4%} at {best}", flush=True
+    """Tune on other draws of the noise. Then fit all frames, and those that `picard` trains on."""
+    import weak_sindy
+
+    for case, noise in product(arguments.cases or ("burgers", "kdv", "ks"), arguments.noise):
+        truth, (u, *spacing) = PDE_FIND[case][-1], read(arguments.data, case, 0, 0)
+        others, fields = (
+            [with_noise(u, noise * u.std(), draw) for draw in draws]
+            for draws in (TUNING_DRAWS, range(arguments.draws))
         )
+        best = weak_sindy.tuned(others, spacing, truth)
+        for frames in (len(u), round(TRAINING_SHARE * len(u))):
+            errors = weak_sindy.errors([x[:frames] for x in fields], spacing, truth, best)
+            print(
+                f"{case}, noise {noise:.0%}, {frames} frames: median error "
+                f"{np.median(errors):.4%} at {best}",
+                flush=True,
+            )
+
+
+def bound(arguments: argparse.Namespace) -> None:
+    """Print the Cramér-Rao bound on KdV's coefficients, where its start is unknown too."""
+    u, dt, dx = read(arguments.data, "kdv", 0, 0)
+    ring, waves, nudge = Torus(dx * u.shape[1], points=256), 38, 1e-6
+    turns = np.outer(np.arange(waves + 1), 2 * np.pi * ring.x[0] / ring.length)
+    changes = np.r_[np.zeros((3, ring.points)), np.cos(turns), np.sin(turns[1:])]
+    starts = u[0, :: u.shape[1] // ring.points] + nudge * changes
+    dispersion, advection = 1 + nudge * np.eye(len(starts))[1:3, :, None]
+    linear, frames = -dispersion * ring.ik[0] ** 3, round(TRAINING_SHARE * len(u))
+    runs, _ = ring.solve(
+        starts[:, None],
+        linear[:, None],
+        lambda v: -3 * advection[:, None] * ring.slope(v * v),
+        dt,
+        frames=frames,
+    )
+    slopes = (runs[1:] - runs[0]).reshape(len(runs) - 1, -1) / nudge
+    variances = np.diag(np.linalg.inv(slopes @ slopes.T * u.shape[1] / runs.shape[-1]))
+    for noise in arguments.noise:
+        of_dispersion, of_advection = noise * u.std() * np.sqrt(variances[:2])
+        print(f"noise {noise:.0%}: u_xxx to {of_dispersion:.3%}, and u u_x to {of_advection:.3%}")
 
 
 def burgers(u: np.ndarray, u_x: np.ndarray, u_xx: np.ndarray) -> np.ndarray:
@@ -129,7 +178,7 @@ def coverage(arguments: argparse.Namespace) -> None:
     for noise in arguments.noise:
         held = []
         for draw in range(arguments.draws):
-            u = clean + noise * clean.std() * np.random.default_rng(draw).normal(size=clean.shape)
+            u = with_noise(clean, noise * clean.std(), draw)
             found = coefficients(fit(response=u, spacing=(0.02, 1 / 32)))
             for term, x in truth.items():
                 held.append(
@@ -145,7 +194,7 @@ def scratch(arguments: argparse.Namespace) -> None:
     spacing = tuple(float(np.diff(arrays[name])[0]) for name in "tx")
     fisher = {"operator.terms": ["u_xx", "u", "u*u"], "operator.boundary": "neumann"}
     fisher |= {"operator.units": 0, "operator.order": 1}
-    for left_out in range(min(arguments.draws, len(u))):
+    for left_out in range(len(u)):
         for options in ({}, fisher):
             surrogate = fit(response=np.delete(u, left_out, 0), spacing=spacing, options=options)
             truth = u[[left_out]]
@@ -155,7 +204,7 @@ def scratch(arguments: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (pde_find, pysindy, coverage, scratch)}
+    studies = {x.__name__: x for x in (laws, pde_find, pysindy, bound, coverage, scratch)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -163,7 +212,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, nargs="?", help="the folder of public sets")
     parser.add_argument("--noise", type=float, nargs="+", default=[0.0])
     parser.add_argument("--draws", type=int, default=1)
-    parser.add_argument("--cases", nargs="+", choices=PDE_FIND, default=list(PDE_FIND))
+    parser.add_argument("--cases", nargs="+", choices=[*LAWS, *PDE_FIND], help="by default all")
     chosen = parser.parse_args()
     logging.disable(logging.INFO)
     studies[chosen.study](chosen)

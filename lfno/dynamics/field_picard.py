@@ -71,6 +71,7 @@ class FieldPicard(nn.Module):
     profile: Tensor
     deviations: Tensor
     """The standard deviation of each coefficient that a fit gave a named term."""
+    spectrum_deviations: Tensor
     unexplained: Tensor
     """The error of that fit, less its white noise."""
 
@@ -155,6 +156,7 @@ class FieldPicard(nn.Module):
         self.has_named_terms = bool(names)
         if names:
             self.register_buffer("deviations", torch.full((len(entries),), math.nan).double())
+            self.register_buffer("spectrum_deviations", torch.full_like(self.spectrum, math.nan))
             self.register_buffer("unexplained", torch.tensor(math.nan).double())
         if diffusion is not None:
             if len(diffusion) != self.species or min(diffusion) <= 0:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _PROFILE_LETTERS = "abcdegh"
 _FAINT = 1e-4  # On the unit scale, a smaller part of the spectrum changes no visible digit.
+_BY_CHANCE = 3.0  # Standard deviations.
 _EXACT = 2e-3  # A right equation misses less than this, given the errors of grids and solvers.
 _USUAL_DEGREE = 3  # Higher powers are seldom physics, and often the series of another function.
 
@@ -145,17 +146,25 @@ def _entries(operator: FieldPicard) -> dict[Entry, Estimate]:
 
 def _power_law(operator: FieldPicard, species: int, name: str) -> dict[str, Estimate]:
     log_rate, power, bend, damping = operator.spectrum[species].tolist()
+    of_rate = of_damping = math.nan
+    if operator.has_named_terms:
+        of_rate, _, _, of_damping = operator.spectrum_deviations[species].tolist()
     terms = {}
     if operator.form.has_power_law:
         unit = float(operator.rate_unit()[species])
         leading = math.exp(log_rate) * unit
-        terms = {f"∇²{name}": leading} if power == 1 else {f"(-∇²)^{power:.4g} {name}": -leading}
+        # Under a learned power, even the coefficient's unit is uncertain.
+        deviation = math.nan if operator.free_spectrum else leading * of_rate
+        text, sign = (f"∇²{name}", 1) if power == 1 else (f"(-∇²)^{power:.4g} {name}", -1)
+        terms[text] = Estimate(sign * leading, deviation)
         if abs(bend) > _FAINT:
             root = math.sqrt(operator.reaction.scales.time * unit)
-            terms[f"(-∇²)^{power / 2:.4g} {name}"] = -leading * bend / root
-    if abs(damping) > _FAINT:
-        terms[f"∂{name}/∂t"] = -damping / operator.duration
-    return {term: Estimate(value) for term, value in terms.items()}
+            terms[f"(-∇²)^{power / 2:.4g} {name}"] = Estimate(-leading * bend / root)
+    # Every second-order equation is fitted with damping, which may be no more than chance.
+    if abs(damping) > np.fmax(_FAINT, _BY_CHANCE * of_damping):
+        duration = operator.duration
+        terms[f"∂{name}/∂t"] = Estimate(-damping / duration, of_damping / duration)
+    return terms
 
 
 def _notation(surrogate: Surrogate) -> Notation:

@@ -32,6 +32,7 @@ _MOST_BOUNDARIES = 12  # Each costs a simulation.
 _HELD_WELL = 1e-3  # The first modes may miss this share of the data. Refinement adds the rest.
 _FEWEST_MODES, _CHEAP_MODES = 8, 24  # Below the second, a mode more costs no time.
 _MOSTLY = 0.75  # Data that needs more than this share of its grid's modes is not resolved by it.
+_DIFFERENCED = 4  # Frames that give a first guess of a rate. More would magnify the noise.
 _COPIED = 1e-5  # Above the rounding of float32.
 _COLLINEAR = 1e-6  # Channels that differ by less, such as copies in float32, are one channel.
 
@@ -161,6 +162,9 @@ def read_start(operator: FieldPicard, shots: Shots, noise: float, copied: Tensor
         operator.start[:observed] = (
             _regress(first, shots.initial) if copied is None else copied[:observed]
         )
+        if copied is not None and operator.order == 2:
+            rates = _rates_from(copied[:observed], shots.step / operator.duration)
+            operator.start[operator.species : operator.species + observed] = rates
     fields = box.open(shots.target[:, :observed])
     if operator.form.driven:
         signal = box.open(shots.signal)
@@ -174,6 +178,16 @@ def read_start(operator: FieldPicard, shots: Shots, noise: float, copied: Tensor
     if len(operator.readout) == 2 * operator.species:
         for index, row in enumerate(velocities(shots, operator.duration)[0], start=observed):
             operator.readout[index, [index, -1]] = row
+
+
+def _rates_from(copied: Float[Tensor, "output channel+1"], step: float) -> Tensor:
+    """Return the map to the first frame's rates of change, from any frames before it."""
+    rates, frames = torch.zeros_like(copied), int(copied[0].nonzero()[0]) + 1
+    if (used := min(frames, _DIFFERENCED)) > 1:
+        weights = torch.from_numpy(slope_matrix(tuple(step * np.arange(used)))[:, -1])
+        for k, last in enumerate(range(frames - 1, len(copied) * frames, frames)):
+            rates[k, last + 1 - used : last + 1] = copied[k, last] * weights
+    return rates
 
 
 def velocities(shots: Shots, duration: float) -> tuple[Float[Tensor, "pair 2"], float]:
@@ -205,7 +219,8 @@ def copied_start(spec: DataSpec, shots: Shots) -> Float[Tensor, "output channel+
         matrix[k, (k + 1) * (spec.history or 1) - 1] = given.deviation[k] / deviation
         matrix[k, -1] = (given.centre[k] - response.centre[k]) / deviation
     copy = (shots.initial.movedim(1, -1) @ matrix[:, :-1].T + matrix[:, -1]).movedim(-1, 1)
-    return matrix if _power(copy - shots.target[:, :, 0]) <= _COPIED**2 else None
+    apart = (copy - shots.target[:, :, 0]).masked_fill(shots.missing[:, :, 0], 0)
+    return matrix if _power(apart) <= _COPIED**2 else None
 
 
 def _profile(first: Float[Tensor, "shot ..."], shares: Tensor, noise: float) -> Tensor:

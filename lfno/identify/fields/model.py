@@ -1,22 +1,20 @@
 """A field operator as a search holds it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from lfno.dynamics.equation import Weights
 from lfno.dynamics.field_picard import FieldPicard
 from lfno.dynamics.term import Entry
 from lfno.identify.evidence import LEAST_GAIN, Evidence
 from lfno.identify.fields.geometry import Options
-from lfno.identify.fields.noise import independent_values, shared_power
+from lfno.identify.fields.noise import independent_values
 from lfno.identify.fields.shots import Shots
 from lfno.identify.fields.simulation import Simulation
 from lfno.identify.fields.weak_form import fields_on_grid
-from lfno.identify.marquardt import Solution
 from lfno.inference.surrogate import Surrogate
 
 UNTRIED = Evidence(math.inf, math.inf, 0.0, 1.0, 1.0)
@@ -93,26 +91,3 @@ def observations(simulation: Simulation) -> float:
     spent = 0 if amplitudes is None else amplitudes.numel() / problem.counted
     count = independent_values(simulation.misfit, problem.counted)
     return min(count, problem.fitted) * max(1 - spent, 1 / count)
-
-
-def store_deviations(simulation: Simulation, solution: Solution, count: float) -> None:
-    """Give the operator each coefficient's standard deviation, from so many independent values."""
-    problem = simulation.problem
-    if solution.information is None or not problem.operator.has_named_terms:
-        return
-    covariance = solution.covariance(count) + _from_held_starts(simulation, solution.information)
-    deviations = np.sqrt(np.diag(covariance).clip(0)) * problem.sizes()
-    own: Tensor = torch.from_numpy(deviations[np.array(problem.names) == "reaction.coefficients"])
-    problem.operator.deviations.copy_(own)
-    problem.operator.unexplained.fill_(simulation.loss * math.sqrt(shared_power(simulation.misfit)))
-
-
-def _from_held_starts(simulation: Simulation, information: np.ndarray) -> np.ndarray | float:
-    """Return the covariance that comes from the noise in starts which the fit took as exact."""
-    shots = simulation.shots
-    if shots.patterns is None or shots.amplitudes is not None:
-        return 0.0
-    freed = replace(shots, amplitudes=shots.patterns.new_zeros(len(shots), len(shots.patterns)))
-    arms = Simulation(simulation.problem, simulation.shared, freed).linearise().curvature.arms
-    shifts = np.linalg.solve(information, np.concatenate(arms).T)
-    return shifts @ shifts.T

@@ -19,6 +19,7 @@ PIECE = 32
 _MOST_VALUES = 2**22  # That are looked at, of each split.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 256  # However large or small they are.
 _NOISY = 3e-4  # Less noise in a start does less harm than the grid between its points.
+_QUIETEST = 3e-5  # Fainter waves are left out of a start, however clean the data.
 _ALIKE = 0.1  # Starts that differ by less, in deviations, may be one state that has drifted.
 _LOUD = 0.2  # Under more noise, a term that matters changes the error by less than `LEAST_GAIN`.
 
@@ -30,12 +31,15 @@ class Observed:
         self, surrogate: Surrogate, train: Trajectories, validation: Trajectories, step: float
     ) -> None:
         splits = train, validation
-        self.train, self.validation = (
-            _spread(surrogate, overlaps.thinned(x), step) for x in splits
-        )
-        self._noises = noise_level(self.train.target)
-        self.noise = float(self._noises.square().mean().sqrt())
-        self.is_noisy = self.noise > _NOISY
+        apart = [overlaps.thinned(x) for x in splits]
+        self.train, self.validation = (_spread(surrogate, x, step) for x in apart)
+        self.is_cut = len(apart[0]) < len(train)
+        """Whether the samples were windows of longer trajectories."""
+        noises = noise_level(self.train.target)
+        self.noise, self._noises = float(noises.square().mean().sqrt()), noises.clamp(min=_QUIETEST)
+        # A gap in a start is as bad as noise, and has the same cure.
+        has_gaps = bool(self.train.missing[:, :, : None if self.is_long else 1].any())
+        self.is_noisy = self.noise > _NOISY or has_gaps
         self.least_gain = LEAST_GAIN * (_LOUD / max(self.noise, _LOUD)) ** 2
         self.copied_start = geometry.copied_start(surrogate.spec, self.train)
         # Each noisy start costs precision, and one frame says nothing that the others do not.

@@ -52,6 +52,15 @@ def first_model(fitter: Fitter) -> Model:
         forms = forms[1:]
     elif len(regressed[1].equation) < len(regressed[0].equation):
         forms.reverse()
+    if (
+        forms[0] == {"order": 2, "species": fitter.outputs}
+        and fitter.data.is_cut
+        and not fitter.spec.history
+    ):
+        log.warning(
+            "search: the equation seems to be of second order in time, and one frame does not say "
+            "how fast a sample starts. `--data.history 4` starts each from four frames."
+        )
     shows_its_state = all(form["order"] == 1 for form in forms)
     if shows_its_state and fitter.data.is_long and (is_explained or fitter.data.is_scarce):
         fitter.lay_out(PIECE)

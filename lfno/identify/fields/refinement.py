@@ -7,9 +7,10 @@ import torch
 
 from lfno.dynamics.field_picard import FieldPicard
 from lfno.identify.effort import Effort
-from lfno.identify.fields.model import natural_sizes, observations, store_deviations
+from lfno.identify.fields.model import natural_sizes
 from lfno.identify.fields.observed import PIECE, Observed
 from lfno.identify.fields.simulation import Problem
+from lfno.identify.fields.uncertainty import store_uncertainty
 from lfno.identify.marquardt import FIRST_DAMPING, Status, minimise
 from lfno.identify.method import Refinement
 from lfno.inference.surrogate import Surrogate
@@ -61,8 +62,7 @@ class FieldRefinement(Refinement):
             damping=self._notes["damping"],
         )
         self._shots, self._notes["damping"] = problem.store(solution.weights), solution.damping
-        simulation = problem(solution.weights)
-        store_deviations(simulation, solution, observations(simulation))
+        store_uncertainty(problem(solution.weights), solution)
         self._surrogate.operator.load_state_dict(operator.state_dict())
         could_gain = solution.status is Status.OUT_OF_STEPS and solution.loss > self._tolerance
         return solution.loss, could_gain

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from lfno.data import INPUTS, Trajectories, bridge_gaps
 from lfno.inference.losses import loss_scale
 from lfno.inference.surrogate import Surrogate
 
-_BY_SHOT = "signal", "initial", "target", "weights", "first", "amplitudes"
-_IN_TIME = "signal", "target", "weights"
+_BY_SHOT = "signal", "initial", "target", "weights", "missing", "first", "amplitudes"
+_IN_TIME = "signal", "target", "weights", "missing"
 
 
 class Band(NamedTuple):
@@ -35,6 +35,7 @@ class Shots:
     """Its gaps are bridged, so that its shape can be read."""
     weights: Float[Tensor, "shot output time *grid"]
     """Zero where the target does not count."""
+    missing: Bool[Tensor, "shot output time *grid"]
     step: float
     first: Float[Tensor, "shot output *grid"] | None = None
     """The starts as measured."""
@@ -56,7 +57,8 @@ class Shots:
         scale = loss_scale(surrogate, batch).view(-1, *[1] * (batch.response.ndim - 1))
         target = bridge_gaps(surrogate.normalisers["response"].encode(batch.response))
         weights = batch.counted * batch.counted.flatten(1).sum(1).view_as(scale).sqrt() / scale
-        return cls(signal.double(), apart.get("initial"), target, weights, step)
+        missing = batch.response.isnan()
+        return cls(signal.double(), apart.get("initial"), target, weights, missing, step)
 
     def __len__(self) -> int:
         return len(self.target)

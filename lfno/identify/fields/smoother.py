@@ -55,16 +55,16 @@ class Smoother:
         kept = _widened(clear)
         gains = kept * signal / (signal + self._floor)
         errors = (gains * self._floor).sqrt()
-        shots = replace(
-            shots,
-            first=self._filtered(measured, gains)[:, :, 0],
-            weights=shots.weights.index_fill(2, torch.tensor(0), 0),
-        )
+        weights = shots.weights.index_fill(2, torch.tensor(0), 0)
+        shots = replace(shots, first=self._filtered(measured, gains)[:, :, 0], weights=weights)
         if kept.sum() > _MOST_PATTERNS:
             generator = torch.Generator().manual_seed(0)
             draws = torch.randn(_DRAWS, *errors.shape, generator=generator, dtype=errors.dtype)
             patterns = self._transform(draws * errors / math.sqrt(_DRAWS), back=True)
             return replace(shots, patterns=patterns)
+        if (missing := shots.missing[:, :, 0]).any():
+            # That estimate rests on bridged gaps, so the fit weighs the measured points afresh.
+            errors, weights[:, :, 0] = signal.sqrt(), weights.amax(2) * ~missing
         size = math.sqrt(kept[0].numel())  # At an RMS of 1, a descent damps them like its weights.
         outside = self._filtered(shots.target, ~clear).square().mean().sqrt()
         return replace(

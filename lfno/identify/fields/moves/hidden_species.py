@@ -23,6 +23,9 @@ class AddSpecies(FieldMove):
             return
         if model.operator.vocabulary.is_complex:
             return
+        # It would only learn to filter the noise in a second-order start's rate of change.
+        if model.operator.order == 2 and model.train.amplitudes is not None:
+            return
         if model.evidence.validation > _WORTH_EXPLAINING:
             options = model.options | {"species": fitter.outputs + 1, "order": 1}
             full = resolved(fitter, with_hidden_species(fitter, options, model.equation))

@@ -16,6 +16,7 @@ from lfno.identify.fields.regression import Regression, Subset
 from lfno.identify.search import best_of
 
 _MOST_NEW = 12  # Coefficients to weigh at once. Each costs a simulation, and slows all the others.
+_HIGHEST_WITH_A_PROFILE = 2  # The order of a derivative that one may multiply.
 _ROUNDING = 1e-14  # Of the normal equations, whose diagonal is scaled to 1.
 
 
@@ -43,6 +44,19 @@ class AddTerms(FieldMove):
         if fluxes := fitter.fluxes(model):
             # Waves meet the boundary with no slope, so they cannot carry a flux.
             yield from reselect(fitter, model, fluxes, kind="polynomial")
+
+
+class FlatProfiles(FieldMove):
+    """Offer the linear terms, since a profile that is flat only stands in for one of them."""
+
+    rank, simplifies, changes = 12, True, ("terms",)
+
+    def propose(self, fitter: Fitter, model: Model) -> Iterator[Model]:
+        owners = {entry.species for entry in model.equation if entry.term.shape}
+        alone = [group[0] for group in fitter.library(model.operator) if len(group) == 1]
+        linear = [x for x in alone if x.species in owners and x.term.degree == 1]
+        if plain := [(x,) for x in linear if x.term.order <= _HIGHEST_WITH_A_PROFILE]:
+            yield from reselect(fitter, model, plain)
 
 
 class FinerProfiles(FieldMove):
