@@ -23,6 +23,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.io
+import scipy.signal
 from laws import LAWS, Torus
 
 import lfno
@@ -150,21 +151,22 @@ def bound(arguments: argparse.Namespace) -> None:
     ring, waves, nudge = Torus(dx * u.shape[1], points=256), 38, 1e-6
     turns = np.outer(np.arange(waves + 1), 2 * np.pi * ring.x[0] / ring.length)
     changes = np.r_[np.zeros((3, ring.points)), np.cos(turns), np.sin(turns[1:])]
-    starts = u[0, :: u.shape[1] // ring.points] + nudge * changes
+    # The file's own solver left ripples of 1e-5, which no fit could find under the noise.
+    smooth = scipy.signal.resample(scipy.signal.resample(u[0], ring.points // 2), ring.points)
+    starts = smooth + nudge * changes
     dispersion, advection = 1 + nudge * np.eye(len(starts))[1:3, :, None]
-    linear, frames = -dispersion * ring.ik[0] ** 3, round(TRAINING_SHARE * len(u))
     runs, _ = ring.solve(
         starts[:, None],
-        linear[:, None],
+        -dispersion[:, None] * ring.ik[0] ** 3,
         lambda v: -3 * advection[:, None] * ring.slope(v * v),
         dt,
-        frames=frames,
+        frames=len(u),
     )
-    slopes = (runs[1:] - runs[0]).reshape(len(runs) - 1, -1) / nudge
-    variances = np.diag(np.linalg.inv(slopes @ slopes.T * u.shape[1] / runs.shape[-1]))
-    for noise in arguments.noise:
-        of_dispersion, of_advection = noise * u.std() * np.sqrt(variances[:2])
-        print(f"noise {noise:.0%}: u_xxx to {of_dispersion:.3%}, and u u_x to {of_advection:.3%}")
+    for noise, frames in product(arguments.noise, (len(u), round(TRAINING_SHARE * len(u)))):
+        slopes = (runs[1:] - runs[0])[:, :, :frames].reshape(len(runs) - 1, -1) / nudge
+        variances = np.diag(np.linalg.inv(slopes @ slopes.T * u.shape[1] / runs.shape[-1]))
+        first, second = noise * u.std() * np.sqrt(variances[:2])
+        print(f"noise {noise:.0%}, {frames} frames: u_xxx to {first:.3%}, u u_x to {second:.3%}")
 
 
 def burgers(u: np.ndarray, u_x: np.ndarray, u_xx: np.ndarray) -> np.ndarray:

@@ -15,8 +15,10 @@ from lfno.data import DataSpec, Trajectories
 from lfno.dynamics import term as term_list
 from lfno.dynamics.naming import by_name
 from lfno.dynamics.term import Vocabulary, library
+from lfno.identify import effort as effort_module
 from lfno.identify.effort import Effort
 from lfno.identify.fields import move as move_list
+from lfno.identify.fields import overlaps
 from lfno.identify.fields.method import FieldMethod
 from lfno.identify.fields.model import natural_sizes
 from lfno.identify.fields.move import FieldMove
@@ -65,11 +67,12 @@ def from_first_frames(u, **inputs):
     return Trajectories(response, initial=response[:, :, 0], **inputs)
 
 
-def identify(data, spacing=SPACING, names=("u",), tolerance=1e-3, **options):
+def identify(data, spacing=SPACING, names=("u",), tolerance=1e-3, effort=None, **options):
     train, validation = data[:-2], data[-2:]
     spec = DataSpec.of(train, spacing, {"response": list(names)}, score="nrmse")
     method = FieldMethod(Experiments(spec, spacing, train, validation))
-    found = method.search(Blueprint(lfno.FieldPicard, **options), Effort(10), tolerance, seed=0)
+    blueprint = Blueprint(lfno.FieldPicard, **options)
+    found = method.search(blueprint, effort or Effort(10), tolerance, seed=0)
     method.refinement(found.surrogate, found.notes).step()
     return found.surrogate
 
@@ -95,8 +98,9 @@ def forgotten_afterwards(monkeypatch):
             {"u ∂u/∂x": -1, "∇²u": -0.1, "∇⁴u": -0.02},
         ),
         (lambda u: 0.2 * d((u + 1) * d(u)), {"∇·(u ∇u)": 0.2, "∇²u": 0.2}),
+        (lambda u: -0.02 * d((u + 1) * d(u, 3)), {"∇·(u ∇∇²u)": -0.02, "∇⁴u": -0.02}),
     ],
-    ids=["dispersion", "instability", "nonlinear diffusion"],
+    ids=["dispersion", "instability", "nonlinear diffusion", "thin film"],
 )
 def test_it_finds_exactly_the_right_terms(rate, expected):
     surrogate = identify(from_first_frames(solved(rate, waves())))
@@ -111,6 +115,20 @@ def test_it_finds_a_profile_and_a_parameter():
     (found,) = equation.profiles(surrogate)
     assert terms(surrogate) == pytest.approx({"u parameters": -1}, rel=0.01)
     assert found.term == "∇·(a(x) ∇u)" and found.values == pytest.approx(profile, abs=1e-3)
+
+
+def test_a_local_source_is_resolved_and_a_flat_rate_is_no_profile():
+    source = np.exp(3 * np.cos(X - 2) - 3)
+    u = solved(lambda u: 0.1 * d(u, 2) - d(u) - 0.3 * u + source, waves())
+    surrogate = identify(from_first_frames(u), tolerance=1e-4)
+    (found,) = equation.profiles(surrogate)
+    assert terms(surrogate) == pytest.approx({"∇²u": 0.1, "∂u/∂x": -1, "u": -0.3}, rel=0.01)
+    assert found.term == "a(x)" and found.values == pytest.approx(source, abs=0.01)
+
+
+def test_a_depth_far_from_zero_carries_a_flux_as_it_is():
+    u = solved(lambda u: 0.05 * d(u * d(u)), 5 + waves())
+    assert terms(identify(from_first_frames(u))) == pytest.approx({"∇·(u ∇u)": 0.05}, rel=0.01)
 
 
 def test_it_finds_a_complex_equation():
@@ -168,6 +186,78 @@ def test_noise_and_gaps_leave_the_coefficients_within_their_deviations():
     assert found.keys() == {"∇²u", "u ∂u/∂x"}
     for term, truth in {"∇²u": 0.1, "u ∂u/∂x": -1}.items():
         assert abs(found[term].value - truth) < 3 * found[term].deviation < 0.1 * abs(truth)
+
+
+def windows_of(u, starts, length):
+    return from_first_frames(np.concatenate([u[:, :, k : k + length] for k in starts]))
+
+
+@given(st.integers(2, 6), st.lists(st.integers(1, 5), min_size=1, max_size=4))
+def test_overlapping_windows_are_joined_or_thinned(length, strides):
+    starts = np.cumsum([0, *np.minimum(strides, length - 1)])
+    one, other = np.random.default_rng(0).normal(size=(2, 1, 1, starts[-1] + length, 4))
+    one[0, 0, 1, 0] = np.nan
+    data = windows_of(one, starts, length)
+    data = from_first_frames(np.concatenate([data.response, other[:, :, :length]]))
+    whole = overlaps.joined(data)
+    np.testing.assert_array_equal(whole.response[0], one[0])
+    np.testing.assert_array_equal(whole.response[1, :, whole.mask[1]], other[0, :, :length])
+    later = overlaps.thinned(data).response[:, 0, 1:, 1]
+    assert len(later) > 1 and len(later.unique()) == later.numel()
+
+
+def test_overlapping_windows_do_not_shrink_the_deviations():
+    u = solved(burgers, 2 * waves(1), steps=25)
+    u = u + 0.1 * u.std() * np.random.default_rng(0).normal(size=u.shape)
+    known = {"terms": ["u_xx", "u*u_x"], "boundary": "periodic", "order": 1}
+    apart, overlapping = (
+        equation.coefficients(identify(windows_of(u, [*starts, 18, 18], 7), **known))["u"]["∇²u"]
+        for starts in (range(0, 13, 6), range(13))
+    )
+    assert overlapping.deviation == pytest.approx(apart.deviation, rel=0.2)
+
+
+def test_noise_does_not_seem_to_time_the_dispersion():
+    """The Cramér-Rao bound for a wave of amplitude A and unknown phase is √(2 / Σ t²) σ / A k³."""
+    t, x = STEP * np.arange(40)[:, None], np.linspace(0, 2 * np.pi, 128, endpoint=False)
+    u = np.sin(2 * x + 8 * t + np.arange(3)[:, None, None, None])
+    noisy = u + 0.3 * np.random.default_rng(0).normal(size=u.shape)
+    known = {"terms": ["u_xxx"], "boundary": "periodic", "order": 1}
+    surrogate = identify(from_first_frames(noisy), (STEP, x[1]), **known)
+    found = equation.coefficients(surrogate)["u"]["∂³u/∂x³"]
+    bound = 0.3 / 8 * np.sqrt(2 / (len(x) * len(t) * t.var()))
+    assert found.deviation == pytest.approx(bound, rel=0.25) and abs(found.value + 1) < 3 * bound
+
+
+def test_gaps_in_a_first_frame_are_not_taken_for_its_values():
+    u = solved(burgers, 2 * waves())
+    u[np.random.default_rng(0).random(u.shape) < 0.1] = np.nan
+    data = Trajectories(torch.tensor(u), initial=torch.tensor(u[:, :, 0]).nan_to_num())
+    assert terms(identify(data)) == pytest.approx({"∇²u": 0.1, "u ∂u/∂x": -1}, rel=0.005)
+
+
+def test_a_killed_search_resumes_to_the_same_model(tmp_path, monkeypatch):
+    u = solved(burgers, 2 * waves())
+    data = from_first_frames(u + 0.02 * np.random.default_rng(0).normal(size=u.shape))
+    monkeypatch.setattr(effort_module, "_WORTH_KEEPING", 0.0)
+    descents, minimise = [], effort_module.minimise
+
+    def mortal(*arguments, **options):
+        if len(descents) == lifetime:
+            raise KeyboardInterrupt
+        descents.append(minimise(*arguments, **options))
+        return descents[-1]
+
+    monkeypatch.setattr(effort_module, "minimise", mortal)
+    lifetime = None
+    whole, count = identify(data), len(descents)
+    lifetime = count + count // 2
+    with pytest.raises(KeyboardInterrupt):
+        identify(data, effort=Effort(10, journal=tmp_path))
+    lifetime = None
+    resumed = identify(data, effort=Effort(10, journal=tmp_path))
+    assert count > 1 and len(descents) == 2 * count
+    assert equation.coefficients(resumed) == equation.coefficients(whole)
 
 
 def test_terms_can_be_known_forbidden_or_listed():

@@ -52,11 +52,8 @@ def first_model(fitter: Fitter) -> Model:
         forms = forms[1:]
     elif len(regressed[1].equation) < len(regressed[0].equation):
         forms.reverse()
-    if (
-        forms[0] == {"order": 2, "species": fitter.outputs}
-        and fitter.data.is_cut
-        and not fitter.spec.history
-    ):
+    hides_its_rates = forms[0] == {"order": 2, "species": fitter.outputs}
+    if hides_its_rates and fitter.data.is_cut and not fitter.spec.history:
         log.warning(
             "search: the equation seems to be of second order in time, and one frame does not say "
             "how fast a sample starts. `--data.history 4` starts each from four frames."
