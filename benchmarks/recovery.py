@@ -17,7 +17,7 @@ import logging
 import re
 import tempfile
 import time
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from itertools import product
 from pathlib import Path
 
@@ -59,7 +59,8 @@ def read(folder: Path, case: str, noise: float, draw: int) -> tuple[np.ndarray, 
 
 
 def fit(**arguments: object) -> lfno.Surrogate:
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
+    unread = io.StringIO()
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(unread), redirect_stderr(unread):
         return lfno.fit(**arguments, operator="picard", run_dir=Path(folder, "run"))
 
 
@@ -68,6 +69,19 @@ def coefficients(surrogate: lfno.Surrogate) -> dict[str, Estimate]:
     name, side = next(iter(equation.coefficients(surrogate).items()))
     found = {term.replace(name, "u"): x for term, x in side.items()}
     return found | {profile.term: None for profile in equation.profiles(surrogate)}
+
+
+def relative_error(surrogate: lfno.Surrogate, truth: np.ndarray, **inputs: np.ndarray) -> float:
+    """Predict some samples from their first frames."""
+    try:
+        predicted, _ = surrogate.predict(
+            initial=truth[:, :, 0], steps=truth.shape[2], return_in_range=True, **inputs
+        )
+    except lfno.LeftBallError:
+        return np.inf
+    if np.iscomplexobj(truth) and not np.iscomplexobj(predicted):
+        predicted = predicted[:, ::2] + 1j * predicted[:, 1::2]
+    return float(np.linalg.norm(predicted - truth) / np.linalg.norm(truth))
 
 
 def laws(arguments: argparse.Namespace) -> None:
@@ -81,13 +95,8 @@ def laws(arguments: argparse.Namespace) -> None:
         started = time.process_time()
         surrogate = fit(response=u, initial=u[:, :, 0], spacing=law.spacing, **inputs)
         seconds = time.process_time() - started
-        truth, inputs = law.response[:tested], {role: x[:tested] for role, x in law.inputs.items()}
-        predicted, _ = surrogate.predict(
-            initial=truth[:, :, 0], steps=truth.shape[2], return_in_range=True, **inputs
-        )
-        if np.iscomplexobj(truth) and not np.iscomplexobj(predicted):
-            predicted = predicted[:, ::2] + 1j * predicted[:, 1::2]
-        error = np.linalg.norm(predicted - truth) / np.linalg.norm(truth)
+        inputs = {role: x[:tested] for role, x in law.inputs.items()}
+        error = relative_error(surrogate, law.response[:tested], **inputs)
         names = surrogate.blueprint.options["terms"]
         found = {re.sub(r"p\d+\(x\)(\*p\d+\(y\))?", "p", term) for term in names}
         is_right = found == set(law.terms.split(", "))
@@ -199,10 +208,12 @@ def scratch(arguments: argparse.Namespace) -> None:
     for left_out in range(len(u)):
         for options in ({}, fisher):
             surrogate = fit(response=np.delete(u, left_out, 0), spacing=spacing, options=options)
-            truth = u[[left_out]]
-            predicted, _ = surrogate.predict(initial=truth[:, :, 0], steps=5, return_in_range=True)
-            error = np.linalg.norm(predicted - truth) / np.linalg.norm(truth)
-            print(f"without {left_out}: {error:.3f}", *equation.describe(surrogate), flush=True)
+            error = relative_error(surrogate, u[[left_out]])
+            print(
+                f"without {left_out}: {error:.3f}, {surrogate.metrics['verdict']}",
+                *equation.describe(surrogate),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

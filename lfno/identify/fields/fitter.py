@@ -2,15 +2,16 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from lfno.core.space.box import Box
 from lfno.data import DataSpec
-from lfno.dynamics.factors import Derivative, Product, Variable
+from lfno.dynamics.factors import Derivative, Product, Shape, Variable
 from lfno.dynamics.field_picard import FieldPicard
 from lfno.dynamics.naming import squeezed
 from lfno.dynamics.term import Entry, Group, library
@@ -37,6 +38,7 @@ _GAIN = 0.05  # A descent has converged once three steps gain less. Refinement f
 _SEARCHED_VALUES, _FEWEST_SHOTS, _MOST_SHOTS = 2**15, 3, 8
 _WEAK_VALUES = 2**18  # The weak form is cheap, so it sees more.
 _MOST_WEAK_SHAPES = 27  # Its bumps blur finer profiles, which a later move offers.
+_SHAPES_A_POINT = 0.75  # With more, a profile could be anything between the points of the grid.
 # Within this factor of the tolerance, what is left is mostly the error of the data's own solver.
 _NEARLY, _SHARE_FOR_THE_LAST_DIGIT = 5.0, 0.1
 # A term that moves the response by less would mostly be fitting that solver's error.
@@ -108,8 +110,12 @@ class Fitter:
         if equation and "terms" not in self.given:
             operator = surrogate.operator
             allowed = {entry for group in self.library(operator) for entry in group}
-            names = [entry.name(operator.vocabulary) for entry in equation if entry in allowed]
-            surrogate = Surrogate(surrogate.blueprint.with_options(terms=names), self.spec)
+            kept = [entry for entry in equation if entry in allowed]
+            options["terms"] = [entry.name(operator.vocabulary) for entry in kept]
+            if "size" not in self.given:  # At fewer nodes, a profile's shapes would look alike.
+                pairs = zip(operator.lines, _shapes_by_axis(kept, operator), strict=True)
+                options["size"] = [max(len(line.nodes), int(shapes)) for line, shapes in pairs]
+            surrogate = Surrogate(self.blueprint.with_options(**options), self.spec)
         _set_equation(surrogate.operator, equation or {})
         self.data.read_start(surrogate.operator)
         return Model(surrogate, *self.shots)
@@ -137,6 +143,8 @@ class Fitter:
             return []
         vocabulary, required = operator.vocabulary, set(self.required(operator))
         groups = [group for group in library(vocabulary) if required.isdisjoint(group)]
+        finest = _SHAPES_A_POINT * np.array(self.spec.shape[1:])
+        groups = [group for group in groups if (_shapes_by_axis(group, operator) <= finest).all()]
         if forbidden := {squeezed(name) for name in self.given.get("forbid", [])}:
             names = [{squeezed(entry.name(vocabulary)) for entry in group} for group in groups]
             groups = [x for x, own in zip(groups, names, strict=True) if own.isdisjoint(forbidden)]
@@ -236,6 +244,12 @@ class Fitter:
 
 def _laplacian(operator: FieldPicard, species: int, order: int = 2) -> Entry:
     return Entry(species, Derivative.across(operator.vocabulary, species, order))
+
+
+def _shapes_by_axis(entries: Iterable[Entry], operator: FieldPicard) -> np.ndarray:
+    """Return how many shapes the finest profile has along each axis."""
+    shapes = [x.term.shape.indices for x in entries if isinstance(x.term.shape, Shape)]
+    return 1 + np.max(shapes, axis=0) if shapes else np.zeros(len(operator.lines), int)
 
 
 def _stand_ins(operator: FieldPicard) -> list[Entry]:

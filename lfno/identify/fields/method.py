@@ -1,6 +1,7 @@
 """Identifying a field's equation: a weak form to start from, the search, and a last descent."""
 
 import logging
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,6 +29,9 @@ _BUDGET_AN_AXIS = 75.0  # A fit on a line then ends within two minutes.
 _FEWEST_FRAMES = 2
 # Which terms exist depends on the boundary and the species, which are not known yet.
 _UNNAMED: dict[str, Any] = {"terms": [], "known": None, "driven": None}
+_FEW_SAMPLES = 8  # With fewer, what they share by chance or by design looks like physics.
+_ROUGH = 0.05  # A model that misses so much, noise aside, lacks something that no term supplies.
+_A_DISCOVERY = 2.0  # Terms that are real lower the error by more than this factor.
 _LONGEST_PIECE = 256  # Frames. Over more, a start costs next to no precision.
 _PREDICTABLE = 1.2  # A longer piece that a rough start misses by more is too chaotic to descend on.
 
@@ -62,6 +66,9 @@ class FieldMethod(Method):
             best, stop = improve(
                 first, moves(fitter), effort, tolerance=tolerance, prepare=partial(resolved, fitter)
             )
+            if _is_patchwork(fitter, best, first):
+                log.info("search: so few samples cannot confirm these gains; back to the start")
+                best = first
             best, notes = _on_longer_pieces(fitter, best)
             linear, best = linear_model(fitter, best), unbiased(fitter, best, notes["piece"])
         return Found(best.surrogate, linear.surrogate, stop, notes)
@@ -72,6 +79,15 @@ class FieldMethod(Method):
     def _observed(self, surrogate: Surrogate) -> Observed:
         data = self.experiments
         return Observed(surrogate, data.train, data.validation, data.spacing[0])
+
+
+def _is_patchwork(fitter: Fitter, best: Model, first: Model) -> bool:
+    """Whether the search found no law, but only patches for a few samples, which others break."""
+    error = best.evidence.training
+    is_rough = error * math.sqrt(best.structure) > _ROUGH
+    has_grown = best.evidence.freedom > first.evidence.freedom
+    gained_little = first.evidence.training < _A_DISCOVERY * error
+    return len(fitter.data.train) < _FEW_SAMPLES and is_rough and has_grown and gained_little
 
 
 def _on_longer_pieces(fitter: Fitter, model: Model) -> tuple[Model, dict[str, Any]]:
