@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.signal
@@ -56,3 +58,9 @@ def test_a_change_and_its_undoing_are_never_both_better():
 def test_the_correlation_length_is_bartletts(pole):
     series = coloured(np.random.default_rng(0), (8, 8000), pole)
     assert correlation_length(series) == pytest.approx((1 + pole**2) / (1 - pole**2), rel=0.2)
+
+
+def test_validation_that_repeats_the_training_inputs_does_not_excuse_many_weights():
+    small, large = Evidence(1e-4, 0.01, 20, 40, 0.1), Evidence(3e-5, 0.004, 80, 40, 0.1)
+    assert is_better(large, small)
+    assert not is_better(replace(large, repeated=True), replace(small, repeated=True))

@@ -11,8 +11,10 @@ import lfno
 from lfno.data import DataSpec, Trajectories
 from lfno.identify.effort import Effort
 from lfno.identify.method import Experiments
+from lfno.identify.rigs.bandwidth import stride_for_the_band
 from lfno.identify.rigs.method import RigMethod
-from lfno.identify.rigs.records import Record, one_period
+from lfno.identify.rigs.records import Record, occurs_in, one_period
+from lfno.identify.rigs.windows import Stretch
 from lfno.inference.blueprint import Blueprint
 
 pytestmark = pytest.mark.filterwarnings("ignore::lfno.ExtrapolationWarning")
@@ -228,3 +230,31 @@ def test_many_channels_keep_to_the_budget(identified):
     found = identified(forcing, noisy(plant(forcing)), effort=effort, **LINEAR)
     misfit = found.surrogate.predict(forcing[None])[0] - plant(forcing)
     assert effort.spent < 4.5 and misfit.std() < 0.005 * plant(forcing).std()
+
+
+def record_of(inputs, outputs):
+    return Record(inputs[:, None], outputs[:, None], np.ones(1), np.zeros((0, 1)))
+
+
+@pytest.mark.parametrize("shift", [0, 130, 290])
+def test_a_record_that_repeats_a_period_is_told_from_a_new_one(shift):
+    signal = np.tile(noise(0, 300), 5) + 4
+    period, again = one_period(record_of(signal, signal)), signal[shift : shift + 200]
+    assert occurs_in(record_of(again + 0.01 * noise(1, 200), again), period)
+    assert not occurs_in(record_of(2 * again - 4, again), period)
+    assert not occurs_in(record_of(noise(1, 200) + 4, again), period)
+
+
+def test_a_rattle_in_a_measured_output_leaves_the_stride_to_the_input():
+    forcing = scipy.signal.sosfilt(scipy.signal.butter(12, 0.06, output="sos"), noise(0, 2**15))
+    rattle = 0.2 * forcing.std() * np.sin(2.0 * np.arange(len(forcing)))
+    whole = [Stretch(record_of(forcing, forcing + rattle), 0, len(forcing))]
+    assert stride_for_the_band(whole, continuous=True) == 4
+    assert stride_for_the_band(whole, continuous=False) == 1
+
+
+def test_a_search_ends_soon_once_only_noise_is_left(identified):
+    forcing, effort = noise(0, 3000), Effort(60.0)
+    found = identified(forcing, noisy(mode(forcing), 0.05), effort=effort)
+    assert error(found, mode) < 0.01
+    assert effort.spent < 1.5
