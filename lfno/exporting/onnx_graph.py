@@ -10,6 +10,10 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
 
+from lfno.errors import InputError
+
+_MOST_NODES = 200_000  # A model that steps has some hundreds for each frame.
+
 
 class Value(NamedTuple):
     """The names of a tensor's real part and of any imaginary one."""
@@ -35,6 +39,8 @@ class Graph:
     def node(self, kind: str, *inputs: str | Sequence[int], **attributes: Any) -> str:
         """Add a node, and return its output's name. A list of integers becomes a constant."""
         names = [x if isinstance(x, str) else self.stored(np.array(x, np.int64)) for x in inputs]
+        if len(self.nodes) >= _MOST_NODES:
+            raise InputError(f"It takes over {_MOST_NODES:,} operations. Give fewer `--steps`.")
         output = f"{kind}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [output], **attributes))
         return output

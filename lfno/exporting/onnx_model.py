@@ -18,7 +18,7 @@ from lfno.exporting.onnx_recording import Recorder
 from lfno.exporting.plant import channels_of
 from lfno.inference.surrogate import Surrogate
 
-_OPSET, _IR_VERSION = 17, 8  # The first with a Fourier transform, which most runtimes have by now.
+_OPSET, _IR_VERSION = 17, 8  # Of 2022, which most runtimes have by now.
 
 
 def serialised(surrogate: Surrogate, example: Trial, spacing: tuple[float, ...]) -> bytes:

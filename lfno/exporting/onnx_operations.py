@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
-from lfno.exporting.onnx_graph import Call, Translation, Value, element_type
+from lfno.errors import InputError
+from lfno.exporting.onnx_graph import Call, Translation, Value
 
 _FUNCTIONS = "Abs", "Cos", "Erf", "Exp", "Log", "Reciprocal", "Relu", "Sigmoid", "Sin", "Sqrt"
 _RESHAPES = "view", "_unsafe_view", "squeeze", "unsqueeze", "alias", "detach", "clone", "_to_copy"
 _GELU_CUBIC = 0.044715
+_LONGEST_FACTOR = 4096  # Of a transform's length. Its matrix then takes 130 MB.
 
 
 def _reshape(call: Call, x: Value, *_: Any, **__: Any) -> Sequence[str]:
@@ -67,12 +69,17 @@ def _multiply(call: Call, x: Any, y: Any, kind: str = "Mul") -> Sequence[str]:
     return call.graph.product(call.parts(x), call.parts(y), kind)
 
 
+def _matrix_product(call: Call, x: Value, y: Value) -> Sequence[str]:
+    """A filter on each channel alone is many products of 1 × 1 matrices, which are slow as such."""
+    return _multiply(call, x, y, "Mul" if x.shape[-1] == 1 else "MatMul")
+
+
 def _add_product(
     call: Call, bias: Value, x: Value, y: Value, beta: float = 1, alpha: float = 1
 ) -> Sequence[str]:
     if (beta, alpha) != (1, 1):
         raise NotImplementedError
-    return call.graph.total(call.parts(bias), _multiply(call, x, y, "MatMul"), call.shape)
+    return call.graph.total(call.parts(bias), _matrix_product(call, x, y), call.shape)
 
 
 def _real(kind: str, call: Call, *operands: Any) -> Sequence[str]:
@@ -136,16 +143,38 @@ def _from_pairs(call: Call, pairs: str) -> list[str]:
 
 def _fourier(
     call: Call, x: Value, axes: Sequence[int], normalisation: int, forward: bool
-) -> list[str]:
-    """Transform in float64, since runtimes lose digits on lengths that are no power of two."""
-    node = call.graph.node
-    pairs = _as_pairs(call, call.graph.parts(x, torch.float64))
+) -> Sequence[str]:
+    parts = call.parts(x)
     for axis in axes:
-        pairs = node("DFT", pairs, axis=axis, inverse=int(not forward))
-    # Torch divides by 1, √n or n. ONNX has divided its inverse by n.
-    gain = math.prod(x.shape[axis] for axis in axes) ** ((not forward) - normalisation / 2)
-    scaled = node("Mul", pairs, *call.graph.parts(gain, torch.float64))
-    return _from_pairs(call, node("Cast", scaled, to=element_type(call.dtype)))
+        order = [k for k in range(len(x.shape)) if k != axis] + [axis]
+        rows = [call.graph.node("Transpose", part, perm=order) for part in parts]
+        gain = x.shape[axis] ** (-normalisation / 2)  # Torch divides by 1, √n or n.
+        rows = _transformed(call, rows, x.shape[axis], -1 if forward else 1, gain)
+        shaped = [call.graph.node("Reshape", row, [x.shape[k] for k in order]) for row in rows]
+        back = [order.index(k) for k in range(len(order))]
+        parts = tuple(call.graph.node("Transpose", part, perm=back) for part in shaped)
+    return parts[: 1 + call.is_complex]
+
+
+def _transformed(call: Call, parts: Sequence[str], size: int, sign: int, gain: float) -> list[str]:
+    """Transform the last axis by one step of Cooley and Tukey's, which is two matrix products.
+
+    ONNX's own DFT is far slower in its runtime, and many others lack it.
+    """
+    short = max(k for k in range(1, math.isqrt(size) + 1) if size % k == 0)
+    if (long := size // short) > _LONGEST_FACTOR:
+        raise InputError(f"Its Fourier transform of {size:,} points needs a length with factors.")
+
+    def waves(rows: int, columns: int, period: int, scale: float = 1.0) -> tuple[str, ...]:
+        turns = torch.outer(torch.arange(rows), torch.arange(columns)).double() / period
+        return call.parts(scale * torch.exp(sign * 2j * math.pi * turns))
+
+    node, product = call.graph.node, call.graph.product
+    table = [node("Reshape", part, [-1, short, long]) for part in parts]
+    table = product(waves(short, short, short), table, "MatMul")
+    table = product(table, waves(short, long, size, gain))
+    table = product(table, waves(long, long, long), "MatMul")
+    return [node("Transpose", part, perm=[0, 2, 1]) for part in table]
 
 
 def _from_real(call: Call, x: Value, axes: Sequence[int], normalisation: int, _: bool) -> list[str]:
@@ -153,7 +182,9 @@ def _from_real(call: Call, x: Value, axes: Sequence[int], normalisation: int, _:
     return [call.graph.node("Slice", y, [0], [call.shape[axes[-1]]], [axes[-1]]) for y in whole]
 
 
-def _to_real(call: Call, x: Value, axes: Sequence[int], normalisation: int, size: int) -> list[str]:
+def _to_real(
+    call: Call, x: Value, axes: Sequence[int], normalisation: int, size: int
+) -> Sequence[str]:
     """Count each bin for its mirror image too, and take the real part of the inverse."""
     later = len(x.shape) - 1 - axes[-1]
     bins = torch.arange(x.shape[axes[-1]]).view(-1, *[1] * later)
@@ -186,8 +217,9 @@ TRANSLATIONS: dict[str, Translation] = {
     "neg": lambda call, x: call.each("Neg", x),
     "mul": _multiply,
     "div": lambda call, x, y: call.each("Div", x, call.real(y)),
-    **dict.fromkeys(("mm", "bmm", "mv"), partial(_multiply, kind="MatMul")),
+    **dict.fromkeys(("mm", "bmm"), _matrix_product),
     **dict.fromkeys(("addmm", "baddbmm"), _add_product),
+    "mv": partial(_multiply, kind="MatMul"),
     "gelu": _gelu,
     "clamp": _clamp,
     "where": _where,

@@ -1,6 +1,7 @@
 """ONNX models, run by ONNX Runtime."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,6 +11,8 @@ import torch
 from torch import nn
 
 import lfno
+from lfno.data import Stepping
+from lfno.inference.blueprint import Blueprint
 
 pytestmark = pytest.mark.filterwarnings("ignore::lfno.ExtrapolationWarning")
 SMALL = {"width": 3, "modes": 3}
@@ -82,3 +85,11 @@ def test_a_users_own_operator_exports_or_is_refused(surrogate_of, tmp_path):
         with pytest.raises(lfno.LfnoError, match=reason):
             lfno.export(surrogate_of(Own, last=last), tmp_path / "refused", "onnx")
     assert not (tmp_path / "refused.onnx").exists()
+
+
+def test_an_operator_that_steps_from_frame_to_frame(surrogate_of, tmp_path):
+    spec = surrogate_of(lfno.FNO, (6, 10), constants=True).spec
+    blueprint = Blueprint(lfno.GatedLFNO, space="waves", layers=2, **SMALL)
+    surrogate = lfno.Surrogate(blueprint, replace(spec, stepping=Stepping(1, True))).eval()
+    lfno.export(surrogate, tmp_path / "model", "onnx", steps=9)
+    assert worst_difference(surrogate, tmp_path / "model.onnx") < 1e-4
