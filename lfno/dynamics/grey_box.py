@@ -74,8 +74,12 @@ class GreyBox(Picard, HasConstants):
             raise InputError(
                 f"`measured` gives {len(outputs)} output(s), but the data has {out_channels}."
             )
-        self.formulas = tuple(map(formula_for, rates + outputs))
         self.bounds, self.guesses = _checked(self.physics.defaults, bounds or {}, guesses or {})
+        self.sizes = {name: 2.0 ** math.frexp(guess)[1] for name, guess in self.guesses.items()}
+        """A constant is this times its weight. A power of two keeps its every bit."""
+        factors = [1.0] * (len(rates) + in_channels) + list(self.sizes.values())
+        scaled = [factor * expressions.argument(index) for index, factor in enumerate(factors)]
+        self.formulas = tuple(map(formula_for, expressions.evaluate(rates + outputs, scaled)))
         self.first_state = initial or [0.0] * (len(rates) - self.physics.has_clock)
         if len(self.first_state) != len(rates) - self.physics.has_clock:
             raise InputError(f"`initial` needs one value for each state, got {initial}.")
@@ -115,7 +119,8 @@ class GreyBox(Picard, HasConstants):
         # From (z, f, 1) on the unit scale to the arguments of the physics.
         arguments = torch.zeros(reads - 1 + len(self.guesses), reads, dtype=torch.float64)
         arguments[: reads - 1, :-1] = arguments.new_tensor([1] * size + scales).diag()
-        arguments[size:, -1] = arguments.new_tensor([*centres, *self.guesses.values()])
+        constants = [guess / self.sizes[name] for name, guess in self.guesses.items()]
+        arguments[size:, -1] = arguments.new_tensor(centres + constants)
         for weights in self.parameters():
             weights.zero_()
         self.hidden[: len(self._arguments)] = arguments[self._arguments]
@@ -143,13 +148,11 @@ class GreyBox(Picard, HasConstants):
         return 1 / (self.rate * self.dynamics.detach()[:, self.hidden.shape[1] :].diagonal())
 
     def constants(self) -> dict[str, Estimate]:
-        weights = self.hidden[:, -1].tolist()
-        return {
-            name: Estimate(weights[rows[0]] if rows else self.guesses[name], deviation)
-            for (name, rows), deviation in zip(
-                self.rows.items(), self.deviations.tolist(), strict=True
-            )
-        }
+        weights, found = self.hidden[:, -1].tolist(), {}
+        for (name, rows), deviation in zip(self.rows.items(), self.deviations, strict=True):
+            value = self.sizes[name] * weights[rows[0]] if rows else self.guesses[name]
+            found[name] = Estimate(value, float(deviation))
+        return found
 
 
 def _checked(

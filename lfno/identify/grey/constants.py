@@ -14,12 +14,13 @@ from lfno.identify.rigs.residuals import Problem, Simulation
 
 _LINEAR_BELOW = 0.1  # Of its guess. Above this a constant moves by factors, and below it can turn.
 _PRIOR = 3.0  # How many factors of e the prior's deviation is.
+_NOTICEABLE = 0.01  # A constant with no guess has the size that moves the outputs by this much.
 _LARGEST = 100.0  # Of the same, which keeps a wild step finite.
 
 
 @dataclass(frozen=True)
 class Constant:
-    """It is `size × sinh(u)`, so that a guess that is off by a factor is off by a distance."""
+    """Its weight is `size × sinh(u)`, so a guess that is off by a factor is off by a distance."""
 
     rows: list[int]
     """Of the model's weights, which hold it in the column of the constant 1."""
@@ -47,14 +48,29 @@ class Constant:
 
 
 def constants_of(operator: GreyBox) -> dict[str, Constant]:
-    """Return those that a fit can move. A guess of zero has no size of its own, and gets 1."""
+    """Return those that a fit can move. A guess of zero has the size 1, until it is `sized`."""
     constants = {}
     for name, rows in operator.rows.items():
-        guess, (low, high) = operator.guesses[name], operator.bounds[name]
+        given = operator.guesses[name], *operator.bounds[name]
+        guess, low, high = (value / operator.sizes[name] for value in given)
         if rows and low < high:
             own = [len(operator.dynamics) + row for row in rows]
             constants[name] = Constant(own, guess, _LINEAR_BELOW * abs(guess) or 1.0, low, high)
     return constants
+
+
+def sized(constants: dict[str, Constant], problem: Problem) -> dict[str, Constant]:
+    """Return the constants that are guessed to be zero, with a size that follows their effect."""
+    simulation, found = problem.simulate(), dict[str, Constant]()
+    if simulation.blew_up or all(constant.guess for constant in constants.values()):
+        return found
+    curvature = simulation.linearise().curvature.weights
+    for name, constant in constants.items():
+        places = problem.places(entries(problem.model, [constant]))
+        effect = simulation.loss * np.sqrt(curvature[np.ix_(places, places)].sum())
+        if not constant.guess and effect > 0:
+            found[name] = replace(constant, size=_NOTICEABLE / effect)
+    return found
 
 
 def with_value(model: Model, constant: Constant, value: float) -> Model:
@@ -128,8 +144,11 @@ class _Residuals:
         def chained(vector: np.ndarray) -> np.ndarray:
             return np.concatenate([vector[: len(slopes)] @ slopes, vector[len(slopes) :]])
 
+        with np.errstate(all="ignore"):  # Overflow in a chaotic window fails the step.
+            shared, arms = slopes.T @ curvature.weights @ slopes, curvature.arms @ slopes
+            gradient = chained(gradient)
         return NormalEquations(
-            Arrow(slopes.T @ curvature.weights @ slopes, curvature.arms @ slopes, curvature.starts),
-            chained(gradient),
+            Arrow(shared, arms, curvature.starts),
+            gradient,
             (lambda other: chained(pull_back(other.simulation))) if pull_back else None,
         )

@@ -116,7 +116,7 @@ class GreyMethod(RigMethod):
         length = max(lengths) if planned.own_starts else max(map(len, records))
         given = planned.given | {"interpolation": fit.model.sampling.interpolation}
         everything = replace(planned.on(cut(records, length, _MOST_TIMES)), given=given)
-        wider, again = shooting.estimate(everything, fit.model, surrogate.operator)
+        wider, again = shooting.estimate(everything, fit.model, surrogate.operator, is_close=True)
         is_sound = again.simulated_error < CLEARLY_WORSE * fit.simulated_error
         return (wider, again) if is_sound else (fitter, fit)
 
@@ -147,7 +147,8 @@ class GreyMethod(RigMethod):
             found["dynamics"] /= step * operator.rate
             for index, (name, rows) in enumerate(operator.rows.items()):
                 if name in free:
-                    operator.deviations[index] = np.linalg.norm(found["hidden"][:, rows[0], -1])
+                    changes = found["hidden"][:, rows[0], -1]
+                    operator.deviations[index] = operator.sizes[name] * np.linalg.norm(changes)
         directions = {name: torch.from_numpy(x) for name, x in found.items()}
         return {"loss": fit.evidence.training, "directions": directions}
 
