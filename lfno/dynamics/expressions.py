@@ -268,7 +268,7 @@ def as_table(results: Sequence[Expression]) -> tuple[list[list[Any]], list[int]]
     rows: list[list[Any]] = []
 
     def visit(part: Expression, operands: list[int]) -> int:
-        rows.append([part.operation, *(operands or [part.value])])
+        rows.append([part.operation, *operands] if operands else [part.operation, part.value])
         return len(rows) - 1
 
     return rows, fold(results, visit)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lfno.data import DataSpec
 from lfno.dynamics import expressions
+from lfno.dynamics.expressions import argument, operate
 from lfno.dynamics.formula import formula_for
 from lfno.dynamics.interpolation import Interpolation
 from lfno.dynamics.physics import Physics
@@ -78,7 +79,7 @@ class GreyBox(Picard, HasConstants):
         self.sizes = {name: 2.0 ** math.frexp(guess)[1] for name, guess in self.guesses.items()}
         """A constant is this times its weight. A power of two keeps its every bit."""
         factors = [1.0] * (len(rates) + in_channels) + list(self.sizes.values())
-        scaled = [factor * expressions.argument(index) for index, factor in enumerate(factors)]
+        scaled = [operate("multiply", x, argument(index)) for index, x in enumerate(factors)]
         self.formulas = tuple(map(formula_for, expressions.evaluate(rates + outputs, scaled)))
         self.first_state = initial or [0.0] * (len(rates) - self.physics.has_clock)
         if len(self.first_state) != len(rates) - self.physics.has_clock:

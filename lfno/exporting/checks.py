@@ -34,7 +34,7 @@ class Trial:
     ) -> "Trial":
         """Draw smooth inputs within the training range."""
         spec, random = surrogate.spec, np.random.default_rng(batch)
-        inputs = {
+        inputs: dict[str, np.ndarray] = {
             role: _drawn(spec, role, batch, steps, spacing[0], random).astype(dtype)
             for role in INPUTS
             if spec.channels(role)

@@ -41,7 +41,9 @@ def serialised(surrogate: Surrogate, example: Trial, spacing: tuple[float, ...])
 
     samples = [declared(f"sample_{role}", values) for role, values in given.items()]
     body = helper.make_graph(nodes, "sample", samples, [declared(output, response)])
-    scan = helper.make_node("Scan", given, ["response"], body=body, num_scan_inputs=len(given))
+    scan = helper.make_node(
+        "Scan", list(given), ["response"], body=body, num_scan_inputs=len(given)
+    )
     inputs = [declared(role, values, "batch") for role, values in given.items()]
     outputs = [declared("response", response, "batch")]
     model = helper.make_model(

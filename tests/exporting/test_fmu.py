@@ -1,6 +1,9 @@
 """The FMU, validated and simulated by FMPy."""
 
+import re
+import subprocess
 import zipfile
+from pathlib import Path
 
 import fmpy
 import numpy as np
@@ -63,10 +66,33 @@ def test_a_held_input_gives_no_lag_at_any_step_of_the_importer(surrogate_of, for
     expected = surrogate.predict(slow[None])[0, :, ::3]
     assert np.abs(simulated(path, slow, 0.03) - expected).max() < 1e-9
 
+    unit = fmpy.instantiate_fmu(
+        fmpy.extract(path, tmp_path / "x"), fmpy.read_model_description(path)
+    )
+    unit.setupExperiment(startTime=0.0)
+    unit.enterInitializationMode()
+    unit.exitInitializationMode()
+    saved, outputs = unit.getFMUstate(), [unit.getReal([2])]
+    for _ in range(2):
+        unit.setFMUstate(saved)
+        unit.doStep(0.0, 0.1)
+        outputs.append(unit.getReal([2]))
+    assert outputs[0] != outputs[1] == outputs[2]
 
-def test_with_no_compiler_a_unit_holds_its_sources(surrogate_of, tmp_path, monkeypatch):
+
+def test_with_no_compiler_a_unit_holds_sources_that_build(surrogate_of, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     result = lfno.export(surrogate_of(lfno.Picard), tmp_path / "plant", "fmu")
     assert result.difference is None and validate_fmu(result.files[0]) == []
     with zipfile.ZipFile(result.files[0]) as archive:
         assert {name.partition("/")[0] for name in archive.namelist() if "/" in name} == {"sources"}
+        archive.extractall(tmp_path)
+    # FMPy ships the standard's header, which lists the functions.
+    headers = Path(fmpy.__file__).parent
+    (header,) = {file.parent for file in headers.rglob("fmi2Functions.h")}
+    names = re.findall(r"#define (fmi2\w+) +fmi2FullName", (header / "fmi2Functions.h").read_text())
+    strict = "cc", "-std=c99", "-Wall", "-Wextra", "-Werror", "-DFMI2_FUNCTION_PREFIX=plant_", "-c"
+    subprocess.run([*strict, "sources/unit.c"], cwd=tmp_path, check=True)
+    defined = subprocess.check_output(["nm", "unit.o"], cwd=tmp_path, text=True).split()
+    only_for_model_exchange = names[names.index("fmi2EnterEventMode") :][:10]
+    assert [name for name in names if f"plant_{name}" not in defined] == only_for_model_exchange

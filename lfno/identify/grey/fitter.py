@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from lfno.identify.marquardt import Solution
 from lfno.identify.rigs.fitter import Fitter
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.residuals import Problem, Starts
+from lfno.identify.rigs.windows import Stretch
 
 
 class GreyModel(Model):
@@ -36,6 +37,9 @@ class GreyFitter(Fitter):
     constants: dict[str, Constant] = field(default_factory=dict)
     corrected: list[int] = field(default_factory=list)
     """The states whose rates a correction may add to."""
+
+    def on(self, stretches: list[Stretch]) -> "GreyFitter":
+        return cast(GreyFitter, super().on(stretches))
 
     def problem(self, model: Model, starts: Starts, stride: int) -> Problem:
         free = entries(model, self.constants.values())

@@ -59,7 +59,7 @@ class GreyMethod(RigMethod):
         was_cut_short = stop in (Stop.BUDGET, Stop.TIME)
         return Found(surrogate, None, stop if wanted or was_cut_short else None, notes)
 
-    def refinement(self, surrogate: Surrogate, notes: dict[str, Any]) -> Refinement:
+    def refinement(self, surrogate: Surrogate, notes: dict[str, Any]) -> Refinement:  # type: ignore[override]
         return _Refit(self, surrogate, notes)
 
     def refit(self, surrogate: Surrogate) -> dict[str, Any]:

@@ -137,7 +137,7 @@ def _rounds(fitter: GreyFitter, states: int) -> list[GreyFitter]:
     spacing, rounds = length * _LONGER ** max(sparseness, 0), list[GreyFitter]()
     while not rounds or length < _LONGER * max(lengths):
         windows = list(_windows(fitter.stretches, length, max(length, spacing)))
-        rounds.append(replace(fitter.on(windows), own_starts=True))  # type: ignore[arg-type]
+        rounds.append(replace(fitter.on(windows), own_starts=True))
         length *= _LONGER
     return rounds
 
