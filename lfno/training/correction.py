@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning.pytorch import Callback
 from torch import Tensor
 
 import lfno
@@ -17,6 +18,8 @@ from lfno.inference import checkpoint
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.training.adam import AdamModule
+from lfno.training.losses import l2
+from lfno.training.overfitting import StopOverfitting
 from lfno.training.ranks import on_rank_zero
 
 _OVERLAP = 4  # Windows that count each step of a record.
@@ -58,6 +61,10 @@ class CorrectionModule(AdamModule):
         surrogate = Surrogate(blueprint, replace(spec, statistics=base.spec.statistics))
         surrogate.operator.start_from(base.operator)
         return surrogate
+
+    def configure_callbacks(self) -> list[Callback]:
+        # What an equation leaves of a short record is mostly noise. Only `l2` is like a score.
+        return [StopOverfitting()] if self.criterion is l2 else []
 
     def data_to_fit(self, data: TrajectoryData) -> TrajectoryData:
         splits, spec = data.splits, self.surrogate.spec
