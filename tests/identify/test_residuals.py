@@ -7,7 +7,7 @@ import torch
 import lfno
 from lfno.dynamics.element import elements
 from lfno.identify.effort import Effort
-from lfno.identify.rigs import conversion
+from lfno.identify.rigs import conversion, residuals
 from lfno.identify.rigs.blocks import Free, Integrator, Lag, Oscillator
 from lfno.identify.rigs.model import Model, Sampling
 from lfno.identify.rigs.noise import Noise
@@ -66,6 +66,17 @@ def test_the_normal_equations_are_exact_at_large_steps(blocks, units, options):
     )
     curvature = np.array([equations.curvature @ x for x in np.eye(len(values))])
     np.testing.assert_allclose(curvature, rows @ rows.T, atol=1e-6)
+
+
+def test_products_output_by_output_give_the_same_normal_equations(monkeypatch):
+    curvatures = []
+    for share in (0.0, 1.0):
+        monkeypatch.setattr(residuals, "_SPARSE", share)
+        posed = problem(MODAL, EVERY_ELEMENT[:2], lags=2)
+        assert (posed.columns is not None) == bool(share)
+        curvature = posed.simulate().linearise().curvature
+        curvatures.append([curvature @ x for x in np.eye(len(posed.pack()))])
+    np.testing.assert_allclose(*curvatures, atol=1e-10)
 
 
 @pytest.mark.parametrize("blocks", [MODAL, DENSE])

@@ -20,6 +20,7 @@ from lfno.identify.rigs.windows import Windows
 BLOWN_UP = 10.0
 """A misfit, in deviations of the output, past which a simulation says nothing."""
 _KEPT = 2**25  # A Jacobian with up to so many entries is kept, for the solver to bend its steps.
+_SPARSE = 0.6  # With a smaller share of the columns, copying them costs less than their products.
 _CLOSEST = 1e-2  # No window is weighted as if its error were below this share of the loss.
 _MOST_RESCALING = 1e3  # A state that barely moves is not blown up to unit size at once.
 _RUNAWAY = 1e8  # A misfit that counts as a blow-up, well before its square overflows.
@@ -74,6 +75,15 @@ class Problem:
     def width(self) -> int:
         """The Jacobian's columns for one window."""
         return self.poles + int(self.free.sum()) + self.model.size
+
+    @cached_property
+    def columns(self) -> list[np.ndarray] | None:
+        """Each output's columns of the Jacobian, if others' readouts leave many of them zero."""
+        rows, first_output = np.nonzero(self.free)[0], self.model.first_argument[-1]
+        owners = np.pad(rows - first_output, (self.poles, self.model.size), constant_values=-1)
+        outputs = range(len(self.model.readout))
+        columns = [np.flatnonzero((owners < 0) | (owners == output)) for output in outputs]
+        return columns if len(columns[0]) < _SPARSE * self.width else None
 
     def pack(self) -> np.ndarray:
         """Return the unknowns' present values."""
@@ -155,7 +165,8 @@ class Problem:
             a_step += 1e-8 * sum(x.size * len(x.weights) for x in self.model.blocks)
         else:
             a_step = 4e-8 + 1.2e-8 * size + width * (6e-9 + 1.6e-9 * outputs)
-        a_time = outputs * width * (3e-9 + 2.3e-11 * width + 2e-10 * self.noise.order)
+        products = (width if self.columns is None else len(self.columns[0])) ** 2
+        a_time = outputs * (width * (3e-9 + 2e-10 * self.noise.order) + 2.3e-11 * products)
         steps, times = self.windows.steps.sum(), self.windows.lengths.sum()
         fixed = 4e-4 + 4e-5 * self.poles + 6e-5 * len(self.windows) + 5e-11 * width**3
         return fixed + a_step * steps + a_time * times
@@ -218,7 +229,7 @@ class Simulation:
         def job(window: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
             jacobian = self.jacobian(window, directions, emphasis[window])
             with np.errstate(all="ignore"):  # Overflow in a chaotic window fails the step.
-                gram, gradient = jacobian.T @ jacobian, weighted(self, window) @ jacobian
+                gram, gradient = _gram(jacobian, problem.columns), weighted(self, window) @ jacobian
             return gram, gradient, jacobian if keep else None
 
         problem.effort.charge(seconds := problem.seconds_to_linearise())
@@ -261,3 +272,14 @@ class Simulation:
         arm = np.einsum("wsp,wi->sip", arms, initial).reshape(count, len(shared))
         corner = np.einsum("wst,wi,wj->sitj", starts, initial, initial).reshape(count, count)
         return Arrow.dense(np.block([[shared, arm.T], [arm, corner]]))
+
+
+def _gram(jacobian: np.ndarray, columns: list[np.ndarray] | None) -> np.ndarray:
+    """Return JᵀJ, from each output's own `columns` if those are given."""
+    if columns is None:
+        return jacobian.T @ jacobian
+    gram = np.zeros((jacobian.shape[1],) * 2)
+    for output, own in enumerate(columns):
+        part = jacobian[output :: len(columns), own]
+        gram[np.ix_(own, own)] += part.T @ part
+    return gram
