@@ -12,6 +12,7 @@ from datamodules.equations.system import System
 from datamodules.fields import FieldForcing
 from datamodules.files.readers import Arrays
 from datamodules.forcing import Forcing
+from datamodules.records.segments import starting_frames
 from lfno.core.grid import check_at_least, check_spacing
 from lfno.data import ROLES, Trajectories
 from lfno.errors import InputError
@@ -85,7 +86,10 @@ class SimulatedData(TrajectoryData):
             )
 
     def simulate(self, *, test_family: bool = False) -> Arrays:
-        """Return every sample: `forcing` and/or `initial`, `response` and `spacing`."""
+        """Return every sample: `forcing` and/or `initial`, `response` and `spacing`.
+
+        A steady map's have no time axis.
+        """
         forcing = self.test_forcing if test_family and self.test_forcing else self.forcing
         times = self.step * np.arange(self.steps)
         arrays = cached(
@@ -96,7 +100,10 @@ class SimulatedData(TrajectoryData):
         )
         channels = [self.equation.variables.index(name) for name in self.outputs]
         arrays = arrays | {"response": np.ascontiguousarray(arrays["response"][:, channels])}
-        return _from_history(arrays, self.history) if self.history else arrays
+        if not self.equation.steady:
+            return arrays
+        fields = {role: arrays[role][:, :, 0] for role in ("forcing", "response")}
+        return fields | {"spacing": arrays["spacing"][1:]}
 
     def load(self) -> Splits:
         train, validation, test = self.split(self.samples)
@@ -104,6 +111,8 @@ class SimulatedData(TrajectoryData):
         seen = self._trajectories(arrays)
         tested = self._trajectories(self.simulate(test_family=True)) if self.test_forcing else seen
         spacing = tuple(arrays["spacing"].tolist())
+        if self.equation.steady:
+            spacing = (1.0, *spacing)
         return Splits(
             seen[train], seen[validation], tested[test], spacing, {"response": self.outputs}
         )
@@ -112,18 +121,12 @@ class SimulatedData(TrajectoryData):
         tensors: dict[str, Any] = {
             role: torch.from_numpy(arrays[role]) for role in ROLES if role in arrays
         }
-        if self.history:
-            times = torch.arange(arrays["response"].shape[2])
-            tensors["mask"] = (times > 0).expand(self.samples, -1)
-        return Trajectories(**tensors)
-
-
-def _from_history(arrays: Arrays, history: int) -> Arrays:
-    """Make the first frames the initial state, and begin the rest with the last of them."""
-    frames = arrays["response"][:, :, :history]
-    later = {
-        role: arrays[role][:, :, history - 1 :]
-        for role in ("forcing", "response")
-        if role in arrays
-    }
-    return arrays | later | {"initial": frames if history > 1 else frames[:, :, 0]}
+        data = Trajectories(**tensors)
+        if self.equation.steady:
+            return data.map(lambda values: values.unsqueeze(2))
+        if not self.history:
+            return data
+        # The first frames become the initial state, and the response begins with their last.
+        data.initial = starting_frames(data.response[:, :, : self.history])
+        data.mask = (torch.arange(self.steps) >= self.history).expand(self.samples, -1)
+        return data.in_time(slice(self.history - 1, None))

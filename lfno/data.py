@@ -166,6 +166,8 @@ class Stepping:
     """How many frames of each output the initial state begins with. Any other channels are held."""
     repeats: bool
     """Whether the response begins with the last of those frames, and not with the one after it."""
+    used: int = 1
+    """How many of the latest frames a step reads."""
 
 
 @dataclass

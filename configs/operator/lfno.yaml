@@ -9,13 +9,15 @@ when:
       init_args: {layers: 3, modes: [2, 24], compand: 0.03}
   tuned fields states:
     operator:
-      init_args: {space: waves, width: 24, modes: [2, 12], compand: null}
+      init_args: {space: waves, modes: [2, 12], compand: null}
   tuned fields steady:
     operator:
-      init_args: {space: waves, width: 24, layers: 4, modes: [1, 16], anchored: false, compand: null}
+      init_args: {space: waves, width: 24, layers: 4, modes: [1, 24], anchored: false, compand: null}
+    model:
+      init_args: {weight_decay: 0.03}
   tuned lines states:
     operator:
-      init_args: {modes: [2, 32]}
+      init_args: {width: 24, modes: [2, 32]}
   paper:
     operator:
       class_path: lfno.LFNO

@@ -11,3 +11,9 @@ when:
     data:
       init_args: {batch_size: 3}
     trainer: {max_epochs: 80}
+  fields states:
+    data:
+      init_args: {batch_size: 4}
+  fields steady:
+    data:
+      init_args: {batch_size: 4}

@@ -4,63 +4,86 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from lfno.core.dispatch import full_precision
 
-_FAINT = 0.3  # Waves fainter than white noise of this share of a step's change are not carried on.
+# The frames are taken to hold white noise, of this share of what the drift leaves unexplained.
+_NOISE = 0.3
+_ROUNDS = 5  # Of fitting, and of setting that noise by the fit.
+_ROUNDING = 1e-6  # The least noise, which is that of a few steps in float32.
 
 
 class Drift(nn.Module):
-    """Multiplies each wave of each channel by a number that is at most 1 in size.
+    """Predicts each wave of each channel from its own values in the last few `frames`.
 
-    That is exact for diffusion, dispersion and uniform transport. A wave that the data hardly
-    holds gets 0, so an error in it dies with the step that made it. An axis that is not periodic
-    is mirrored at its ends. With no space axes, a frame stays as it is.
+    One frame makes that exact for diffusion, dispersion and uniform transport. No wave can grow
+    exponentially, and one that the data hardly holds is dropped, so an error in it dies with the
+    step that made it. An axis that is not periodic is mirrored at its ends. With no space axes,
+    the drift is the last frame.
     """
 
-    def __init__(self, channels: int, shape: Sequence[int], periodic: Sequence[bool]) -> None:
+    def __init__(
+        self, channels: int, frames: int, shape: Sequence[int], periodic: Sequence[bool]
+    ) -> None:
         super().__init__()
-        self.periodic = tuple(periodic)
-        waves = self._mirrored(torch.empty(1, channels, 1, *shape)).shape[1:]
+        self.periodic, self.axes = tuple(periodic), tuple(range(3, 3 + len(periodic)))
+        waves = self._mirrored(torch.empty(1, channels, frames, *shape)).shape[1:]
         self.factor: Tensor
-        self.register_buffer("factor", torch.view_as_real(torch.ones(waves, dtype=torch.cfloat)))
+        self.register_buffer("factor", torch.zeros(*waves, 2))
+        self.factor[:, -1, ..., 0] = 1
 
     def forward(self, frames: Tensor) -> Tensor:
-        """Advance each frame of (batch, channel, time, *space) by one step."""
-        if not self.periodic:
-            return frames
+        """Map (batch, channel, frame, *space) to the one frame after them."""
+        if not self.axes:
+            return frames[:, :, -1:]
         with full_precision(frames) as frames:
             spectrum, factor = self._spectrum(frames), torch.view_as_complex(self.factor)
-            for axis in range(-len(self.periodic), 0):
+            for axis in range(-len(self.axes), 0):
                 factor = _resized(factor, axis, spectrum.shape[axis])
-            advanced = torch.fft.ifftn(spectrum * factor, dim=self._axes, norm="forward").real
-            return advanced[(..., *map(slice, frames.shape[3:]))]
+            waves = (spectrum * factor).sum(2, keepdim=True)
+            field = torch.fft.ifftn(waves, dim=self.axes, norm="forward").real
+            return field[(..., *map(slice, frames.shape[3:]))]
 
     def fit(self, before: Tensor, after: Tensor, conserved: Tensor) -> None:
-        """Fit pairs of frames. The channels that are `conserved` keep their means exactly."""
-        if not self.periodic:
+        """Fit frames on the unit scale. The channels that are `conserved` keep their means."""
+        if not self.axes:
             return
-        old, new = self._spectrum(before), self._spectrum(after)
-        floor = _FAINT**2 * (new - old).abs().square().mean((0, 2, *self._axes), keepdim=True)
-        power = old.abs().square().mean((0, 2), keepdim=True) + floor
-        factor = ((new * old.conj()).mean((0, 2), keepdim=True) / power).nan_to_num()[0]
-        factor = (factor / factor.abs().clamp(min=1)).contiguous()
-        factor.view(len(factor), -1)[conserved, 0] = 1
-        self.factor.copy_(torch.view_as_real(factor))
-
-    @property
-    def _axes(self) -> tuple[int, ...]:
-        return tuple(range(3, 3 + len(self.periodic)))
+        # Both are (channel, wave, example, frame).
+        old, new = (
+            self._spectrum(x.double()).flatten(3).permute(1, 3, 0, 2) for x in (before, after)
+        )
+        gram, moments, identity = old.mH @ old, old.mH @ new, torch.eye(old.shape[3])
+        left = new - old[..., -1:]
+        for _ in range(_ROUNDS):
+            variance = _NOISE**2 * left.abs().square().mean((1, 2, 3), keepdim=True)
+            ridge = old.shape[2] * variance.clamp(min=_ROUNDING**2 / old.shape[1])
+            factor = torch.linalg.solve(gram + ridge * identity, moments)
+            left = new - old @ factor
+        factor = _without_growth(factor[..., 0])
+        factor[conserved, 0] = identity[-1].to(factor)
+        self.factor.copy_(torch.view_as_real(factor.mT.contiguous()).view_as(self.factor))
 
     def _spectrum(self, frames: Tensor) -> Tensor:
-        return torch.fft.fftn(self._mirrored(frames), dim=self._axes, norm="forward")
+        return torch.fft.fftn(self._mirrored(frames), dim=self.axes, norm="forward")
 
     def _mirrored(self, frames: Tensor) -> Tensor:
-        for axis, periodic in enumerate(self.periodic, start=3):
+        for axis, periodic in zip(self.axes, self.periodic, strict=True):
             if not periodic and frames.shape[axis] > 2:
                 inner = frames.narrow(axis, 1, frames.shape[axis] - 2)
                 frames = torch.cat([frames, inner.flip(axis)], dim=axis)
         return frames
+
+
+def _without_growth(factor: Tensor) -> Tensor:
+    """Pull each root of some recurrences, whose oldest term is first, into the unit circle."""
+    order = factor.shape[-1]
+    shift = torch.eye(order)[1:].to(factor).expand(*factor.shape[:-1], -1, -1)
+    roots = torch.linalg.eigvals(torch.cat([shift, factor[..., None, :]], dim=-2))
+    polynomial = torch.ones_like(factor[..., :1])  # Its lowest power comes first.
+    for root in (roots / roots.abs().clamp(min=1)).split(1, dim=-1):
+        polynomial = pad(polynomial, (1, 0)) - root * pad(polynomial, (0, 1))
+    return -polynomial[..., :-1]
 
 
 def _resized(factor: Tensor, axis: int, size: int) -> Tensor:

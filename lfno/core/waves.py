@@ -13,6 +13,8 @@ from lfno.core.basis import Basis, along
 from lfno.core.dispatch import constant, full_precision
 from lfno.data import DataSpec
 
+_PACE = 2.0  # Gains must grow large to take a derivative, so they are stored at a smaller size.
+
 
 class Axis(NamedTuple):
     """The waves that are kept along one space axis."""
@@ -38,7 +40,7 @@ def axes_of(modes: Sequence[int], spec: DataSpec | None) -> tuple[Axis, ...]:
     return tuple(
         Axis(min(count, points // 2 + 1), periodic=True)
         if spec.is_periodic(axis)
-        else Axis(min(count, points), periodic=False, length=(points - 1) * step)
+        else Axis(min(count, (points + 1) // 2), periodic=False, length=(points - 1) * step)
         for axis, (count, points, step) in enumerate(grid, start=1)
     )
 
@@ -59,7 +61,7 @@ class WaveFilter(nn.Module):
         """For each part of the gain, the axes along which it swaps cosine and sine."""
         self.signs: Tensor
         signs = torch.stack([_signs(axes, swaps) for swaps in self.swaps])
-        self.register_buffer("signs", signs[:, None, None], persistent=False)
+        self.register_buffer("signs", _PACE * signs[:, None, None], persistent=False)
 
     def forward(self, signal: Tensor, steps: Sequence[float | None]) -> Tensor:
         """Filter (batch, channel, time, *space), whose space axes have these `steps`."""

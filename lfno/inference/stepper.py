@@ -16,7 +16,7 @@ from lfno.traits import Traits
 _SAME_STEP = 1e-4  # Time steps that differ by less than this share are one.
 _NODES = 4  # Of the polynomial that interpolates between frames.
 _CONSERVED = 1e-3  # A mean is kept if it moves by less than this share of what the field does.
-_LEAST_CHANGE = 1e-6  # In deviations. It stands in for the change of an output that has none.
+_LEAST_CHANGE = 1e-9  # In deviations. It stands in for the change of an output that has none.
 
 
 class Carry(NamedTuple):
@@ -42,6 +42,8 @@ class Stepper(nn.Module):
     low: Tensor
     high: Tensor
     change: Tensor
+    """The RMS change over a step."""
+    remainder: Tensor
     """The RMS of what the drift leaves of a step, which is the unit of the operator's output."""
     conserved: Tensor
     """1 for an output that keeps its mean over space, and else 0."""
@@ -50,34 +52,39 @@ class Stepper(nn.Module):
         super().__init__()
         assert spec.stepping
         self.operator, self.takes_initial = operator, takes_initial
-        self.frames, self.repeats = spec.stepping.frames, spec.stepping.repeats
+        self.frames, self.used, self.repeats = (
+            spec.stepping.frames,
+            spec.stepping.used,
+            spec.stepping.repeats,
+        )
         self.spacing, self.forcing_channels = spec.spacing, spec.channels("forcing")
         outputs, space = spec.channels("response"), range(1, len(spec.shape))
-        self.drift = Drift(outputs, spec.shape[1:], [spec.is_periodic(axis) for axis in space])
+        periodic = [spec.is_periodic(axis) for axis in space]
+        self.drift = Drift(outputs, self.used, spec.shape[1:], periodic)
         gain, offset = _from_initial_scale(spec, self.frames)
         low, high = _bounds(spec)
         tables = {"gain": gain, "offset": offset, "low": low, "high": high}
-        tables |= {"change": torch.ones(outputs), "conserved": torch.zeros(outputs)}
+        tables |= {name: torch.ones(outputs) for name in ("change", "remainder", "conserved")}
         for name, table in tables.items():
             by_frame = table.view(outputs, -1, *[1] * len(space))
             self.register_buffer(name, by_frame.to(torch.get_default_dtype()))
 
     def measure(self, before: Tensor, after: Tensor) -> None:
-        """Fit the drift, and see what it leaves, on pairs of frames on the unit scale."""
-        steps = after - before
+        """Fit the drift, and see what it leaves, on frames and those that follow them."""
+        steps = after - before[:, :, -1:]
+        self.change.copy_(_size(steps).view_as(self.change))
         means = steps.flatten(3).mean(3) if steps.ndim > 3 else steps
         conserved = _size(means) < _CONSERVED * _size(steps)
         self.conserved.copy_(conserved.view_as(self.conserved))
         self.drift.fit(before, after, conserved)
-        left = _size(after - self.drift(before)).clamp(min=_LEAST_CHANGE)
-        self.change.copy_(left.view_as(self.change))
+        self.remainder.copy_(_size(after - self.drift(before)).view_as(self.remainder))
 
     def forward(self, signal: Tensor, spacing: Spacing | None = None, *, initial: Tensor) -> Tensor:
         """Predict the response. At another time step, its own frames are interpolated."""
         spacing = spacing or self.spacing
         if self._is_own_step(spacing):
             return self.advance(signal, spacing, initial=initial)[0]
-        if self.frames > 1 or not self.repeats:
+        if self.used > 1 or not self.repeats:
             raise InputError(
                 f"This model goes on from frames {self.spacing[0]:g} apart, so it cannot take a "
                 f"step of {spacing[0]:g}."
@@ -98,7 +105,7 @@ class Stepper(nn.Module):
         held, inputs, responses = initial[:, count:, None], signal.split(1, dim=2), []
         if carry is None:
             frames = initial[:, :count].unflatten(1, (-1, self.frames)) * self.gain + self.offset
-            carry = Carry(frames, inputs[0][:, : self.forcing_channels])
+            carry = Carry(frames[:, :, -self.used :], inputs[0][:, : self.forcing_channels])
             if self.repeats:
                 inputs, responses = inputs[1:], [frames[:, :, -1:]]
         for now in inputs:
@@ -115,7 +122,7 @@ class Stepper(nn.Module):
         change = self.operator(torch.cat([latest, changes, *others], 1), spacing=spacing, **apart)
         if space := tuple(range(3, change.ndim)):
             change = change - self.conserved * change.mean(space, keepdim=True)
-        return (self.drift(latest) + self.change * change).clamp(self.low, self.high)
+        return (self.drift(frames) + self.remainder * change).clamp(self.low, self.high)
 
     def _is_own_step(self, spacing: Spacing) -> bool:
         return abs(spacing[0] / self.spacing[0] - 1) < _SAME_STEP
@@ -123,7 +130,9 @@ class Stepper(nn.Module):
 
 def one_step(spec: DataSpec) -> tuple[DataSpec, int]:
     """Return the data that a stepped operator is built for, and its number of input channels."""
-    channels = sum(map(spec.operator_channels, INPUTS)) + spec.channels("forcing")
+    assert spec.stepping
+    unread = (spec.stepping.frames - spec.stepping.used) * spec.channels("response")
+    channels = sum(map(spec.operator_channels, INPUTS)) + spec.channels("forcing") - unread
     return replace(spec, shape=(1, *spec.shape[1:]), stepping=None), channels
 
 
@@ -149,7 +158,7 @@ def _bounds(spec: DataSpec) -> tuple[Tensor, Tensor]:
 
 def _size(values: Tensor) -> Tensor:
     """Return each channel's RMS."""
-    return values.square().mean([0, *range(2, values.ndim)]).sqrt()
+    return values.square().mean([0, *range(2, values.ndim)]).sqrt().clamp(min=_LEAST_CHANGE)
 
 
 def _interpolated(values: Tensor, count: int, step: float) -> Tensor:

@@ -21,7 +21,7 @@ def show(surrogate: Surrogate, splits: Splits, grade: Grade, anyway: bool) -> di
         )
     first = splits.test[:1].in_time(slice(surrogate.spec.shape[0] if splits.warm_up else None))
     figures = {"poles": plot_poles(surrogate)}
-    if surrogate.spec.shape[0] > 1:  # A map with no time has no transient to draw.
+    if surrogate.spec.has_time and not surrogate.spec.stepping:  # One frame has no transient.
         figures["parts"] = plot_parts(surrogate, first, splits.spacing)
     return figures
 

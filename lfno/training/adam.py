@@ -27,6 +27,7 @@ from lfno.training.starting import started
 from lfno.training.stepping import short_rollouts
 
 _MODES = "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
+_SINGLE_STEPS = 0.8  # For this share of a fit, rollouts are one step long, which learns fastest.
 _SCHEDULED = "scheduled_lr"  # In a parameter group that follows `schedule`, its last rate from it.
 
 
@@ -50,7 +51,7 @@ class AdamModule(OperatorModule):
             Validation and testing use them all.
         stepping: Where data starts from a state or a history, learn the map from each frame to the
             next. With `auto`, do so if a short fit validates better than one of the whole window.
-        rollout: The steps that a stepping operator takes in a row in training.
+        rollout: The steps that a stepping operator takes in a row, in the last fifth of training.
         compile: Train through `torch.compile`: true, one of its modes, or one of its back ends.
             `reduce-overhead` runs the step as a CUDA graph.
     """
@@ -101,8 +102,8 @@ class AdamModule(OperatorModule):
         }
 
     def build(self, spec: DataSpec) -> Surrogate:
-        def loss(surrogate: Surrogate, batch: Trajectories, step: int) -> Tensor:
-            return self.loss_of(surrogate, *self._lesson(surrogate, batch, step))
+        def loss(surrogate: Surrogate, batch: Trajectories, step: int, progress: float) -> Tensor:
+            return self.loss_of(surrogate, *self._lesson(surrogate, batch, step, progress))
 
         data, trainer = self.data, self.trainer
         steps = steps_planned(trainer, len(data.train_dataloader()))
@@ -194,17 +195,19 @@ class AdamModule(OperatorModule):
                 group["lr"] = group[_SCHEDULED] = rate
 
     def training_step(self, batch: Trajectories) -> Tensor:
-        loss = self._loss(*self._lesson(self.surrogate, batch, self.global_step))
+        progress = budget_used(self.trainer)
+        loss = self._loss(*self._lesson(self.surrogate, batch, self.global_step, progress))
         self.record_loss(loss, batch)
         return loss
 
     def _lesson(
-        self, surrogate: Surrogate, batch: Trajectories, step: int
+        self, surrogate: Surrogate, batch: Trajectories, step: int, progress: float
     ) -> tuple[Trajectories, tuple[float, ...]]:
         """Return what one step of training makes of a batch, and its spacing."""
         spacing = self.data.splits.spacing
         if surrogate.spec.stepping:
-            return short_rollouts(surrogate.spec, batch, self.rollout, seed=step), spacing
+            steps = self.rollout if progress >= _SINGLE_STEPS else 1
+            return short_rollouts(surrogate, batch, steps, seed=step), spacing
         coarse = batch.in_time(slice(None, None, self._stride)) if self._stride > 1 else batch
         return coarse, (spacing[0] * self._stride, *spacing[1:])
 

@@ -19,7 +19,7 @@ from lfno.training.schedules import Cosine
 
 log = logging.getLogger(__name__)
 
-_SHARE = 0.04  # Of the fit's steps and time, for each form.
+_SHARE = 0.025  # Of the fit's steps and time, for each form.
 _MOST_STEPS, _MOST_VALUES = 200, 2**24  # In all of one form's batches.
 _VALIDATED = 2**19  # Values that the forms are compared on.
 
@@ -30,25 +30,28 @@ class Pilot:
 
     data: TrajectoryData
     optimizer_for: Callable[[Surrogate], Optimizer]
-    loss: Callable[[Surrogate, Trajectories, int], Tensor]
-    """A surrogate's loss on a batch, at one step of training."""
+    loss: Callable[[Surrogate, Trajectories, int, float], Tensor]
+    """A surrogate's loss on a batch, at some step and progress of training."""
     steps: float
     seconds: float
 
-    def better(self, direct: Surrogate, stepped: Surrogate) -> Surrogate:
-        """Train both, and return the one with the lower validation error."""
-        try:
-            stepped_error = self._error_after_training(stepped)
-        except (RuntimeError, ValueError, IndexError) as error:  # A user's operator may need time.
-            log.info("stepping: off, since the operator cannot map a single frame: %s", error)
-            return direct
-        direct_error = self._error_after_training(direct)
-        is_better = stepped_error < direct_error
-        log.info(
-            "stepping: %s, since a short fit validates at %.3g with it and %.3g without",
-            *("on" if is_better else "off", stepped_error, direct_error),
-        )
-        return stepped if is_better else direct
+    def best(self, forms: list[Surrogate]) -> Surrogate:
+        """Train each, and return the one with the lowest validation error."""
+        if len(forms) == 1:
+            return forms[0]
+        errors = []
+        for form in forms:
+            try:
+                errors.append(self._error_after_training(form))
+            except (RuntimeError, ValueError, IndexError) as error:
+                if not form.spec.stepping:
+                    raise
+                log.info("pilot: the operator cannot map a single frame: %s", error)
+                errors.append(math.inf)
+            log.info("pilot: %s: validation error %.3g", _name(form), errors[-1])
+        chosen = forms[errors.index(min(errors))]
+        log.info("pilot: going on with %s", _name(chosen))
+        return chosen
 
     def _error_after_training(self, surrogate: Surrogate) -> float:
         with torch.enable_grad():
@@ -72,8 +75,14 @@ class Pilot:
                 break
             for group in optimizer.param_groups:
                 group["lr"] = optimizer.defaults["lr"] * schedule(0, progress)
-            self.loss(surrogate, batch, step).backward()
+            self.loss(surrogate, batch, step, progress).backward()
             torch.nn.utils.clip_grad_norm_(surrogate.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
             started = min(started, time.monotonic())  # The first step may compile kernels.
+
+
+def _name(form: Surrogate) -> str:
+    if not (stepping := form.spec.stepping):
+        return "the whole window at once"
+    return "steps from " + (f"{stepping.used} frames" if stepping.used > 1 else "one frame")

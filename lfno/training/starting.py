@@ -19,7 +19,7 @@ from lfno.inference.surrogate import Surrogate
 from lfno.training.pilot import Pilot
 from lfno.training.ranks import on_rank_zero
 from lfno.training.schedules import charge
-from lfno.training.stepping import stepped, stepping_of
+from lfno.training.stepping import stepped, steppings_of
 
 log = logging.getLogger(__name__)
 
@@ -33,26 +33,27 @@ def started(
     fresh: Surrogate, stepping: bool | Literal["auto"], pilot: Pilot, trainer: Trainer
 ) -> Surrogate:
     """Return what to train in place of a `fresh` surrogate. Rank 0 decides for all."""
-    data, spec = pilot.data, fresh.spec
+    data, spec, steppings = pilot.data, fresh.spec, []
     if stepping and spec.channels("initial") and not fresh.traits.has_state:
-        spec = replace(spec, stepping=stepping_of(spec, data.splits.train.spread(_MEASURED)))
-    if stepping is True and not spec.stepping:
+        measured = data.splits.train.spread(_MEASURED)
+        steppings = steppings_of(spec, measured)
+    if stepping is True and not steppings:
         raise InputError(
             "`stepping` needs data that starts from frames of its outputs, as an initial state or "
             "a `history`, and an operator with no state of its own."
         )
     wants_poles = fresh.traits.takes_poles and data.splits.records and pilot.steps >= _FEWEST_STEPS
-    if not (spec.stepping or wants_poles):
+    if not (steppings or wants_poles):
         return fresh
 
     def decide() -> tuple[DataSpec, dict[str, Tensor], float]:
-        began, chosen = time.monotonic(), fresh
-        if spec.stepping:
-            chosen = stepped(fresh.blueprint, spec, data.splits.train.spread(_MEASURED))
-            chosen = pilot.better(fresh, chosen) if stepping == "auto" else chosen
-        else:
+        began = time.monotonic()
+        forms = [] if stepping is True else [fresh]
+        forms += [stepped(fresh.blueprint, replace(spec, stepping=x), measured) for x in steppings]
+        if wants_poles:
             work = min(_WORK_A_STEP * pilot.steps, _MOST_WORK)
-            _start_poles(chosen, data, Effort(work, _LINEAR_SHARE * pilot.seconds))
+            _start_poles(fresh, data, Effort(work, _LINEAR_SHARE * pilot.seconds))
+        chosen = pilot.best(forms)
         return chosen.spec, chosen.state_dict(), time.monotonic() - began
 
     chosen_spec, weights, seconds = on_rank_zero(decide)

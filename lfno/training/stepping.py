@@ -12,14 +12,17 @@ from lfno.inference.surrogate import Surrogate
 
 _SAME = 1e-3  # Frames that differ by less than this share of one step's change are the same.
 _POINTS, _MOST_STARTS = 2**10, 64  # A sample gives rollouts of about so many points in each frame.
-_NOISE = 0.02  # On the frames that start a rollout, as a share of one step's change.
+_NOISE = 0.02  # On the frames that start a rollout, as a share of what the drift leaves.
 
 
-def stepping_of(spec: DataSpec, train: Trajectories) -> Stepping | None:
-    """Return how some data can be stepped, or None if it starts from no frames of its outputs."""
+def steppings_of(spec: DataSpec, train: Trajectories) -> list[Stepping]:
+    """Return the ways to step some data: from all the frames that start it, and from the last.
+
+    A history makes a smooth flow far easier to predict, but lets errors grow in a chaotic one.
+    """
     outputs = spec.channels("response")
     if train.initial is None or not spec.has_time or spec.channels("initial") < outputs:
-        return None
+        return []
     normaliser, response = Normaliser(spec.statistics["response"]), train.response
 
     def size(differences: Tensor) -> float:
@@ -32,26 +35,32 @@ def stepping_of(spec: DataSpec, train: Trajectories) -> Stepping | None:
     # A history may also come as channels, with no axis of its own.
     frames = spec.history or min(1, spec.channels("initial") // outputs, key=gap)
     repeats = gap(frames) <= _SAME * size(response.diff(dim=2))
-    return Stepping(frames, repeats) if repeats or train.forcing is None else None
+    if train.forcing is not None and not repeats:  # The forcing of the first step is unknown.
+        return []
+    return [Stepping(frames, repeats, used) for used in dict.fromkeys((frames, 1))]
 
 
 def stepped(blueprint: Blueprint, spec: DataSpec, train: Trajectories) -> Surrogate:
     """Return an untrained surrogate for a `spec` that has its `stepping`."""
     surrogate = Surrogate(blueprint, spec)
-    frames = surrogate.normalisers["response"].encode(train.bridged().response)
-    counts = train.counted[:, :, 1:].transpose(1, 2).flatten(2).any(2)
-    pairs = (x.transpose(1, 2)[counts].unsqueeze(2) for x in (frames[:, :, :-1], frames[:, :, 1:]))
-    surrogate.operator.measure(*pairs)
+    assert spec.stepping
+    timeline = surrogate.normalisers["response"].encode(_timeline(spec, train))
+    counts = train.counted[:, :, spec.stepping.repeats :].transpose(1, 2).flatten(2).any(2)
+    windows = timeline.unfold(2, spec.stepping.frames + 1, 1).transpose(1, 2)[counts].movedim(-1, 2)
+    surrogate.operator.measure(windows[:, :, -1 - spec.stepping.used : -1], windows[:, :, -1:])
     return surrogate
 
 
-def short_rollouts(spec: DataSpec, batch: Trajectories, steps: int, seed: int) -> Trajectories:
+def short_rollouts(
+    surrogate: Surrogate, batch: Trajectories, steps: int, seed: int
+) -> Trajectories:
     """Cut trajectories into a few of `steps` steps, which start from their own frames, with noise.
 
     The noise teaches the operator to damp its own errors, as in "Learned Coarse Models for
     Efficient Turbulence Simulation". Every sample gets the same starts and the same noise, so the
     way in which ranks share a batch changes nothing.
     """
+    spec, stepper = surrogate.spec, surrogate.operator
     assert spec.stepping
     frames, repeats = spec.stepping.frames, int(spec.stepping.repeats)
     available = batch.response.shape[2] - repeats
@@ -64,12 +73,11 @@ def short_rollouts(spec: DataSpec, batch: Trajectories, steps: int, seed: int) -
         pieces = values.index_select(axis, times.flatten()).unflatten(axis, times.shape)
         return pieces.movedim(axis, 1).flatten(0, 1)
 
-    given = _frames(spec, batch, frames).to(batch.response.dtype)
-    timeline = bridge_gaps(torch.cat([given, batch.response[:, :, repeats:]], dim=2))
-    opening, following = cut(timeline, frames + 1).split([frames, 1], dim=2)
+    opening, following = cut(_timeline(spec, batch), frames + 1).split([frames, 1], dim=2)
     noise = torch.randn(len(starts), *opening.shape[1:], generator=random).to(opening)
     noise = noise.repeat(len(batch), *[1] * (noise.ndim - 1))
-    opening = opening + _NOISE * _scaled(noise, following - opening[:, :, -1:])
+    level = _NOISE * (stepper.remainder / stepper.change).to(opening)
+    opening = opening + level * _scaled(noise, following - opening[:, :, -1:])
 
     constants = {
         role: values.repeat_interleave(len(starts), dim=0)
@@ -89,6 +97,13 @@ def short_rollouts(spec: DataSpec, batch: Trajectories, steps: int, seed: int) -
         mask=cut(mask, length, axis=1) & (torch.arange(length, device=mask.device) >= repeats),
         share=batch.share,
     )
+
+
+def _timeline(spec: DataSpec, data: Trajectories) -> Tensor:
+    """Return every frame once, from the first of the initial state's on, with no gaps."""
+    assert spec.stepping
+    given = _frames(spec, data, spec.stepping.frames).to(data.response.dtype)
+    return bridge_gaps(torch.cat([given, data.response[:, :, spec.stepping.repeats :]], dim=2))
 
 
 def _channels(spec: DataSpec, initial: Tensor) -> Tensor:

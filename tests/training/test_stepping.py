@@ -1,5 +1,6 @@
 """Stepping, and maps with no time."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ import lfno
 from lfno.data import DataSpec, Stepping, Trajectories
 from lfno.inference.blueprint import Blueprint
 from lfno.periodicity import periodic_axes
-from lfno.training.stepping import short_rollouts, stepped, stepping_of
+from lfno.training.stepping import short_rollouts, stepped, steppings_of
 
 SPACING = 0.05, 1 / 16
 
@@ -31,7 +32,7 @@ def transported(samples=12, steps=8, points=16, step=SPACING[0]):
 def untrained(data, kind=lfno.GatedLFNO, **options):
     spec = DataSpec.of(data, SPACING[: data.response.ndim - 2])
     return stepped(
-        Blueprint(kind, **options), replace(spec, stepping=stepping_of(spec, data)), data
+        Blueprint(kind, **options), replace(spec, stepping=steppings_of(spec, data)[0]), data
     )
 
 
@@ -73,14 +74,17 @@ def test_only_a_field_that_wraps_around_is_periodic():
 def test_the_frames_that_start_the_data_are_found_in_each_layout():
     u = transported()
     layouts = [
-        (Trajectories(u, initial=u[:, :, 0]), Stepping(1, repeats=True)),
-        (Trajectories(u[:, :, 2:], initial=u[:, :, :3]), Stepping(3, repeats=True)),
-        (Trajectories(u[:, :, 3:], initial=u[:, 0, :3]), Stepping(3, repeats=False)),
-        (Trajectories(u, initial=u[:, 0, [0, 5]]), Stepping(1, repeats=True)),
-        (Trajectories(u, forcing=u), None),
+        (Trajectories(u, initial=u[:, :, 0]), [Stepping(1, True)]),
+        (Trajectories(u[:, :, 2:], initial=u[:, :, :3]), [Stepping(3, True, 3), Stepping(3, True)]),
+        (
+            Trajectories(u[:, :, 3:], initial=u[:, 0, :3]),
+            [Stepping(3, False, 3), Stepping(3, False)],
+        ),
+        (Trajectories(u, initial=u[:, 0, [0, 5]]), [Stepping(1, True)]),
+        (Trajectories(u, forcing=u), []),
     ]
     for data, expected in layouts:
-        assert stepping_of(DataSpec.of(data, SPACING), data) == expected
+        assert steppings_of(DataSpec.of(data, SPACING), data) == expected
 
 
 @given(st.integers(1, 3), st.booleans(), st.integers(1, 9), st.integers(0, 99))
@@ -89,13 +93,16 @@ def test_a_short_rollout_is_a_piece_of_its_trajectory(frames, repeats, steps, se
     later = clock[:, :, frames - repeats :]
     data = Trajectories(later, -later, clock[:, :, :frames], parameters=clock[:, :, 0])
     spec = replace(DataSpec.of(data, (1.0,)), stepping=Stepping(frames, repeats))
-    cut = short_rollouts(spec, data, steps, seed)
+    surrogate = stepped(Blueprint(Silent), spec, data)
+    cut = short_rollouts(surrogate, data, steps, seed)
     first = cut.response[:, :, :1]
     assert_close(cut.initial, first + torch.arange(-frames, 0) + repeats, atol=0.2, rtol=0)
     assert cut.response.diff().eq(1).all() and cut.forcing.equal(-cut.response)
     assert cut.parameters.equal(100 * (first[:, :, 0] // 100))
     assert cut.mask.sum(1).eq(min(steps, 10 - frames)).all()
-    halves = [short_rollouts(spec, data[half], steps, seed) for half in (slice(2), slice(2, 4))]
+    halves = [
+        short_rollouts(surrogate, data[half], steps, seed) for half in (slice(2), slice(2, 4))
+    ]
     assert torch.cat([half.initial for half in halves]).equal(cut.initial)
 
 
@@ -109,12 +116,23 @@ def test_the_drift_alone_solves_a_linear_equation_on_any_grid():
         assert error(response.numpy(), truth) < 0.01
 
 
+def test_from_two_frames_the_drift_solves_the_wave_equation_and_never_grows():
+    left, right = transported(24, 12).chunk(2)
+    u = left + right.flip(-1)
+    surrogate = untrained(Trajectories(u[:, :, 1:], initial=u[:, :, :2]), Silent)
+    assert error(surrogate.predict(initial=u[:, :, :2]), u[:, :, 1:]) < 1e-4
+    growing = u.flip(2)
+    surrogate = untrained(Trajectories(growing[:, :, 1:], initial=growing[:, :, :2]), Silent)
+    sizes = surrogate(initial=growing[:, :, :2], steps=200).square().mean((0, 1, 3))
+    assert sizes[100:].mean() < 1.1 * sizes[:100].mean()
+
+
 def test_an_untrained_stepper_keeps_a_conserved_mean_and_stays_bounded():
     u = 1 + transported()
     surrogate = untrained(Trajectories(u, initial=u[:, :, 0]), Silent)
     surrogate.operator.operator.gain.data.fill_(1.0)
     assert_close(surrogate(initial=u[:, :, 0]).mean(3), u.mean(3), atol=1e-5, rtol=0)
-    surrogate.operator.operator.gain.data.fill_(1e4)
+    surrogate.operator.operator.gain.data.fill_(1e9)
     with pytest.warns(lfno.ExtrapolationWarning):
         far = surrogate.predict(initial=u[:1, :, 0], steps=300)
     assert np.abs(far - 1).max() < 3.1 * (u - 1).abs().max()
@@ -161,6 +179,20 @@ def test_the_whole_window_wins_where_a_frame_is_not_the_state(tmp_path):
     only_the_pilots = {"trainer.limit_train_batches": 1}
     surrogate = fit(tmp_path / "run", "fno", 1500, only_the_pilots, **arrays)
     assert surrogate.spec.stepping is None
+
+
+def test_a_stepping_fit_resumes_to_the_same_weights(lfno_cli, tmp_path):
+    """The checkpoint of the first epoch is kept aside, and a second fit goes on from it."""
+    keep = {"class_path": "ModelCheckpoint", "init_args": {"save_top_k": -1}}
+    keep["init_args"] |= {"dirpath": str(tmp_path / "whole"), "filename": "{epoch}"}
+    task = "--task kdv --data.samples 12 --data.steps 8 --data.history 2 --operator fno"
+    budget = "--data.batches_per_epoch 5 --trainer.max_epochs 2"
+    callback = f"--trainer.callbacks={json.dumps([keep], separators=(',', ':'))}"
+    lfno_cli("fit", task, budget, callback, "--run_dir", tmp_path / "whole")
+    lfno_cli("fit --ckpt_path", tmp_path / "whole/epoch=0.ckpt", "--run_dir", tmp_path / "again")
+    whole, again = (lfno.load(tmp_path / name / "last.ckpt") for name in ("whole", "again"))
+    assert again.spec.stepping == whole.spec.stepping is not None
+    assert_close(again.state_dict(), whole.state_dict())
 
 
 def test_an_operator_that_needs_its_window_keeps_it(tmp_path):
