@@ -58,7 +58,7 @@ def sources(plant: Plant, name: str) -> dict[str, str]:
 
 def _tables(plant: Plant) -> dict[str, np.ndarray]:
     """Return the constant arrays by their declarations."""
-    block_start, tableau = plant.banded_tableau()
+    first_in_block, tableau = plant.banded_tableau()
     dynamics, hidden, readout, reaches = (
         np.stack([getattr(member, field) for member in plant.members])
         for field in ("dynamics", "hidden", "readout", "reach")
@@ -75,12 +75,12 @@ def _tables(plant: Plant) -> dict[str, np.ndarray]:
         "double readout[MEMBERS][OUTPUTS][FEATURES]": readout,
         "double reaches[MEMBERS][UNITS]": reaches,
         f"double starts[MEMBERS][STATES][{plant.starts.shape[2]}]": plant.starts,
-        "int block_start[MEMBERS][STATES]": block_start,
+        "int first_in_block[MEMBERS][STATES]": first_in_block,
         "double tableau[MEMBERS][4][STATES][BLOCK][5]": tableau,
     }
     if plant.taps:
         tables |= {
-            "int tap_inputs[TAPS]": np.array([tap.input for tap in plant.taps]),
+            "int input_of_tap[TAPS]": np.array([tap.input for tap in plant.taps]),
             "int tap_lags[TAPS]": plant.lags,
             f"double delay_weights[TAPS][{plant.delay_weights.shape[1]}]": plant.delay_weights,
             "double rules[RULES][SUBSTEPS][3][WINDOW]": plant.rules,

@@ -13,7 +13,8 @@ from lfno.errors import LfnoError
 from lfno.inference.surrogate import Surrogate
 
 _NUDGE = 50  # Roundings by which the inputs are moved, to see how the model amplifies them.
-_FEWEST_STEPS = 8  # That a comparison needs to mean anything.
+_ROUNDINGS = 10  # By which two ways of computing one number may differ.
+_FEWEST_STEPS = 8  # That are compared in any case.
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,9 @@ class Trial:
     response: np.ndarray
     nudged: np.ndarray
     """The response to inputs that differ by a few roundings."""
-    scale: np.ndarray
-    """Each output's deviation in training."""
+    centre: np.ndarray
+    deviation: np.ndarray
+    """Both of each output in training."""
 
     @classmethod
     def of(
@@ -40,32 +42,34 @@ class Trial:
             if spec.channels(role)
         }
 
-        def respond(factor: float) -> np.ndarray:
-            tensors = surrogate.as_tensors(*(inputs.get(role) for role in INPUTS))
-            moved = {role: factor * values for role, values in tensors.items()}
+        def respond(nudge: float) -> np.ndarray:
+            given = surrogate.as_tensors(*(inputs.get(role) for role in INPUTS))
+            for role, values in given.items():
+                _, deviation = _scales(spec, role)
+                given[role] = values + torch.from_numpy(nudge * deviation).to(values)
             with torch.inference_mode(), warnings.catch_warnings(action="ignore"):
-                return surrogate(**moved, steps=steps, spacing=spacing).cpu().numpy()
+                return surrogate(**given, steps=steps, spacing=spacing).cpu().numpy()
 
-        scale = np.reshape(spec.statistics["response"].deviation, (-1, *[1] * len(spec.shape)))
-        nudge = 1 + _NUDGE * float(np.finfo(dtype).eps)
-        return cls(inputs, steps, respond(1.0), respond(nudge), scale)
+        nudge = _NUDGE * float(np.finfo(dtype).eps)
+        return cls(inputs, steps, respond(0.0), respond(nudge), *_scales(spec, "response"))
 
     def difference(self, exported: np.ndarray, tolerance: float) -> float:
         """Return the largest difference, as a share of an output's size, or refuse the export.
 
         It counts for as long as the model is finite and does not amplify rounding, as chaos does.
         """
-        size = np.fmax(self.scale, np.abs(self.response))
+        rounding = _ROUNDINGS * np.finfo(self.response.dtype).eps * np.abs(self.centre)
+        size = np.fmax(self.deviation + rounding / tolerance, np.abs(self.response - self.centre))
+        if not np.isfinite(self.response[:, :, :_FEWEST_STEPS]).all():
+            raise LfnoError(
+                "The export cannot be checked, so it was not written: the model blows up at once "
+                "on inputs like those of training."
+            )
         with np.errstate(invalid="ignore"):
-            repeatable = np.abs(self.nudged - self.response) <= _NUDGE * tolerance / 10 * size
-            by_time = np.moveaxis(repeatable, 2, 0).reshape(self.steps, -1).all(1)
-            times = min(int(by_time.cumprod().sum()), exported.shape[2])
-            if times < min(_FEWEST_STEPS, self.steps):
-                raise LfnoError(
-                    "The export cannot be checked, so it was not written: the model blows up at "
-                    "once on inputs like those of training."
-                )
-            differences = np.abs(exported[:, :, :times] - self.response[:, :, :times])
+            amplified = np.abs(self.nudged - self.response) * _ROUNDINGS / _NUDGE
+            repeatable = np.moveaxis(amplified <= tolerance * size, 2, 0).reshape(self.steps, -1)
+        times = min(max(repeatable.all(1).cumprod().sum(), _FEWEST_STEPS), exported.shape[2])
+        differences = np.abs(exported[:, :, :times] - self.response[:, :, :times])
         largest = float((differences / size[:, :, :times]).max())
         if not largest <= tolerance:
             raise LfnoError(
@@ -73,6 +77,12 @@ class Trial:
                 f"{tolerance:g} is allowed, so it was not written."
             )
         return largest
+
+
+def _scales(spec: DataSpec, role: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return a role's centres and deviations, shaped to go with its values."""
+    seen, shape = spec.statistics[role], (-1, *[1] * len(spec.axes(role)))
+    return np.reshape(seen.centre, shape), np.reshape(seen.deviation, shape)
 
 
 def _drawn(

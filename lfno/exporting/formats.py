@@ -66,7 +66,8 @@ def export(
         warnings.warn(failure, FailedModelWarning, stacklevel=2)
     surrogate = deepcopy(surrogate).cpu().eval()
     if format == "onnx":
-        return _as_onnx(surrogate, path, spacing, spec.shape[0] if steps is None else steps)
+        steps = spec.shape[0] if steps is None else steps
+        return _as_onnx(surrogate.float(), path, spacing, steps)
     if not is_state_space(surrogate):
         raise InputError(
             f"C and FMU need a model with a state and no space axis, which `picard` is and "

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import lfno
 from lfno.dynamics.element import Element, _defined, elements
 from lfno.dynamics.maths import clip, tanh
+from lfno.dynamics.physics import Physics
 from lfno.exporting import c, c_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::lfno.ExtrapolationWarning")
@@ -143,6 +144,19 @@ def test_an_export_that_differs_is_not_written(surrogate_of, monkeypatch, tmp_pa
     with pytest.raises(lfno.LfnoError, match="differs from `predict`"):
         lfno.export(surrogate_of(lfno.Picard, states=1, units={}), tmp_path / "plant")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_chaotic_model_is_compared_for_as_long_as_it_can_be(surrogate_of, tmp_path):
+    def forced(t, y, f):
+        return 10 * (y[1] - y[0]), y[0] * (28 - y[2]) - y[1] + f[0], y[0] * y[1] - 8 / 3 * y[2]
+
+    equations = Physics.of(forced, 2, [0, 1], None).as_plain()
+    surrogate = surrogate_of(lfno.GreyBox, physics="forced", equations=equations, max_step=0.01)
+    surrogate = lfno.Surrogate(surrogate.blueprint, surrogate.spec)  # With its weights unstirred.
+    assert lfno.export(surrogate, tmp_path / "plant", spacing=0.2).difference < 1e-9
+    forcing = np.full((1, 2, 500), 9.0)
+    outputs = stepped(library(tmp_path / "plant"), forcing[0])
+    assert np.abs(outputs - surrogate.predict(forcing, spacing=(0.2,))[0]).max() > 1
 
 
 def test_the_command_writes_once_and_refuses_with_reasons(
