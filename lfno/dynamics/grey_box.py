@@ -44,7 +44,7 @@ class GreyBox(Picard, HasConstants):
     deviations: Tensor
     """Of the constants."""
     validation_errors: Tensor
-    """Of the physics alone, and with a correction; NaN if that gained nothing."""
+    """Alone, and with a correction. NaN if that gained nothing, and both if it was not tried."""
 
     def __init__(
         self,

@@ -24,6 +24,9 @@ def linear(t, y, f, mass=6.0, damping=0.4, stiffness=26.7):
 def redundant(t, y, f, mass=6.0, damping=0.4, stiffness=26.7, cubic=0.0, gain=1.0, idle=1.0):
     return motion(t, y, gain * f, mass, damping, stiffness, cubic)
 
+def known(t, y, f):
+    return linear(t, y, f, 2.0, 1.2, 80.0)
+
 def not_finite(t, y, f, rate=1.0):
     return y[1], rate * np.log(y[1] - 1)
 
@@ -113,6 +116,11 @@ def test_a_correction_supplies_it(record, lfno_cli):
     assert surrogate.metrics["test/nrmse"] < 0.04 and "which this model has" in findings()
     value, deviation = surrogate.estimates["stiffness"]
     assert abs(value - TRUTH["stiffness"]) < 3 * deviation < 1
+
+
+def test_physics_with_no_constants_is_not_judged_without_the_budget(record, lfno_cli):
+    lfno_cli(FILE, record, "--operator.physics grey_rig.known --model.search_budget 0.01")
+    assert "spent its budget" in findings() and "physics alone" not in findings()
 
 
 def test_constants_that_the_data_cannot_fix_are_named(record, lfno_cli):

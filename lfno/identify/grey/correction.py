@@ -31,6 +31,8 @@ def _add_a_unit(fitter: GreyFitter, most: int, fit: Fit) -> Iterator[Fit]:
     kinds = list(elements().values())
     guesses = [(kind, rows) for kind in kinds * _DRAWS for rows in kind.propose(signals)]
     if (screen := screened(fitter, fit, guesses)) is None:
+        if fit.evidence.training < np.inf:  # What is left would not pay for the trial.
+            fitter.effort.charge(fitter.effort.left)
         return
     own = ([index for index, (x, _) in enumerate(guesses) if x is kind] for kind in kinds)
     best = sorted((screen.choose(among, 1)[0] for among in own if among), key=lambda x: -x[1])

@@ -30,10 +30,8 @@ from lfno.inference.uncertainty import Uncertainty
 
 _BUDGET = 60.0
 _MOST_TIMES = 2**17  # That the constants are finally estimated on.
-_MOST_UNITS, _TEST_UNITS = (
-    12,
-    2,
-)  # Of a correction, and of one that only serves to test the physics.
+_MOST_UNITS = 12  # Of a correction,
+_TEST_UNITS = 2  # and of one that only serves to test the physics.
 
 
 class GreyMethod(RigMethod):
@@ -53,10 +51,15 @@ class GreyMethod(RigMethod):
         fit = better if wanted else alone
         fitter, fit = self._on_all_data(planned, fitter, fit, bare)
         surrogate = self._built(self._with_the_form(blueprint, fit.model))
-        errors = alone.simulated_error, math.nan if better is alone else better.simulated_error
-        surrogate.operator.validation_errors.copy_(torch.tensor(errors))
+        errors, was_cut_short = (
+            surrogate.operator.validation_errors,
+            stop in (Stop.BUDGET, Stop.TIME),
+        )
+        if better is not alone:
+            errors[0], errors[1] = alone.simulated_error, better.simulated_error
+        elif not was_cut_short:
+            errors[0] = alone.simulated_error
         notes = self._write(fitter, fit, surrogate.operator)
-        was_cut_short = stop in (Stop.BUDGET, Stop.TIME)
         return Found(surrogate, None, stop if wanted or was_cut_short else None, notes)
 
     def refinement(self, surrogate: Surrogate, notes: dict[str, Any]) -> Refinement:  # type: ignore[override]
@@ -141,7 +144,9 @@ class GreyMethod(RigMethod):
         free = {name: x for name, x in fitter.constants.items() if x.low < values[name] < x.high}
         problem = held(problem, [x for name, x in fitter.constants.items() if name not in free])
         along = fitter.tied(problem).slopes(problem.model)
-        found = covariance.directions(fitter, problem, with_delays=False, along=along) or {}
+        found: dict[str, np.ndarray] = {}
+        if along.size:  # Else every constant was given.
+            found = covariance.directions(fitter, problem, with_delays=False, along=along) or {}
         operator.deviations.fill_(math.nan)
         if found:
             found["dynamics"] /= step * operator.rate
