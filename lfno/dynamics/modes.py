@@ -63,11 +63,9 @@ class Modes:
             return
         self.basis = FourierBasis(tuple(lines), ())
         bins = np.stack(wavenumbers(self.basis.shape, [line.length for line in lines]))
-        signed = torch.from_numpy(bins).flatten(1).to(robin)
-        # The nodes cannot tell which way the shortest wave of an even count moves.
-        shortest = signed.new_tensor([np.pi / line.weights[0] for line in lines])[:, None]
-        self._signed = torch.where(signed.abs().isclose(shortest), 0, signed)
-        self._squares = signed.square()
+        # An even count's shortest wave turns like the rest. Held still, it would resonate.
+        self._signed = torch.from_numpy(bins).flatten(1).to(robin)
+        self._squares = self._signed.square()
 
     @property
     def eigenvalues(self) -> Float[Tensor, " mode"]:

@@ -99,17 +99,17 @@ def _fine_enough(fitter: Fitter, model: Model) -> Model:
 def _finer(
     fitter: Fitter, model: Model, here: Simulation, matters: float
 ) -> tuple[Model, Simulation] | None:
-    """Refine space, time or both, where that moves the response by more than `matters`."""
-    change, finer = Options(), None
+    """Refine space and then time, each if that moves the response by more than `matters`.
+
+    In that order, since the shorter waves may need shorter windows than the others did.
+    """
+    finer = None
     for alternatives in _refinements(fitter, model):
         trials = [fitter.changed(model, **options) for options in alternatives]
         runs = [fitter.simulate(trial, here.shots) for trial in trials]
         best = int(runs[-1].loss < (1 - LEAST_GAIN) * runs[0].loss)
         if (runs[best].residuals - here.residuals).norm() > matters:
-            change, finer = change | alternatives[best], (trials[best], runs[best])
-    if {"size", "max_step"} <= change.keys():
-        trial = fitter.changed(model, **change)
-        return trial, fitter.simulate(trial, here.shots)
+            model, here = finer = trials[best], runs[best]
     return finer
 
 
