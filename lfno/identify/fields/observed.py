@@ -20,6 +20,8 @@ _MOST_VALUES = 2**22  # That are looked at, of each split.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 256  # However large or small they are.
 _NOISY = 3e-4  # Less noise in a start does less harm than the grid between its points.
 _QUIETEST = 3e-5  # Fainter waves are left out of a start, however clean the data.
+# Noise fitted as a fainter wave would seem to time the dispersion, and hold a descent in its place.
+_FAINTEST_DISPERSING = 2.0
 _ALIKE = 0.1  # Starts that differ by less, in deviations, may be one state that has drifted.
 _LOUD = 0.2  # Under more noise, a term that matters changes the error by less than `LEAST_GAIN`.
 
@@ -81,9 +83,16 @@ class Observed:
         if not (self.is_noisy and (piece or self.copied_start is not None)):
             return shots
         smoother = Smoother(self.train.target, self._noises, found.box if found else None)
-        # That short waves are absent is all that holds a profile's finer shapes near zero.
-        in_band = found is not None and not any(x.term.shape for x in found.reaction.terms)
-        return smoother.with_starts(shots, in_band=in_band)
+        return smoother.with_starts(shots, _faintest_wave(found) if found else None)
+
+
+def _faintest_wave(operator: FieldPicard) -> float | None:
+    """Return the least power of a wave that a fit compares, over the noise's, or None for all."""
+    terms = [entry.term for entry in (*operator.reaction.terms, *operator.reaction.known)]
+    if any(term.shape for term in terms):
+        return None  # That short waves are absent is all that holds a profile's finer shapes.
+    turns = operator.order == 2 or operator.vocabulary.is_complex
+    return _FAINTEST_DISPERSING if turns or any(term.order == 3 for term in terms) else 0.0
 
 
 def _spread(surrogate: Surrogate, samples: Trajectories, step: float) -> Shots:

@@ -41,12 +41,12 @@ class Smoother:
     def __call__(self, fields: Frames) -> Frames:
         return self._filtered(fields, _widened(self._clear))
 
-    def with_starts(self, shots: Shots, *, in_band: bool) -> Shots:
+    def with_starts(self, shots: Shots, faintest: float | None = None) -> Shots:
         """Start each shot from Wiener's estimate, and say how far off that may be.
 
         If the waves are few, a fit then corrects each one. The first frame has had its say, so it
-        no longer counts. With `in_band`, a fit compares only the waves that stand above the noise:
-        a faint one that was fitted to noise would seem to time the dispersion precisely.
+        no longer counts. With `faintest`, a fit compares only clear waves that have so many times
+        the noise's power.
         """
         measured = shots.target[:, :, :1]
         # A field that diffuses starts with more detail than it has on average.
@@ -66,14 +66,18 @@ class Smoother:
             # That estimate rests on bridged gaps, so the fit weighs the measured points afresh.
             errors, weights[:, :, 0] = signal.sqrt(), weights.amax(2) * ~missing
         size = math.sqrt(kept[0].numel())  # At an RMS of 1, a descent damps them like its weights.
-        outside = self._filtered(shots.target, ~clear).square().mean().sqrt()
-        return replace(
+        shots = replace(
             shots,
             patterns=size * self._each(kept),
             amplitudes=errors.new_zeros(len(shots), int(kept.sum())),
             spreads=errors[kept] / size,
-            band=Band(self._each(clear), float(outside)) if in_band else None,
         )
+        if faintest is None:
+            return shots
+        inside = clear & (signal > faintest * self._floor)
+        inside.view(len(inside), -1)[:, 0] = True
+        outside = self._filtered(shots.target, ~inside).square().mean().sqrt()
+        return replace(shots, band=Band(self._each(inside), float(outside)))
 
     def _spectrum(self, fields: Frames) -> tuple[Tensor, Bool[Tensor, "output ..."]]:
         """Return each wave's power beyond the noise, and whether that is clearly there."""
