@@ -166,3 +166,14 @@ def test_a_short_prediction_is_the_modules_own_whatever_changed_since_the_last(s
             assert_allclose(shortcut(surrogate, forcing, (step,)), expected, atol=1e-11)
             surrogate.operator.dynamics.data *= 1.01
     assert shortcut(surrogate, 100 * FORCING[:1], None) is None
+
+
+def test_a_neural_streams_state_can_be_kept_too():
+    stream = rig(lfno.GatedLFNO, causal=True).stream()
+    stream.predict(FORCING[..., :30])
+    kept, expected = stream.state, stream.predict(FORCING[..., 30:])
+    assert len(kept.values) == 3 and (stream.predict(FORCING[..., 30:]) != expected).any()
+    stream.state = kept
+    assert_array_equal(stream.predict(FORCING[..., 30:]), expected)
+    with pytest.raises(lfno.InputError, match="no observer"):
+        stream.predict(FORCING, measured=READINGS)

@@ -1,5 +1,8 @@
 """Intervals, estimates, the fitted noise model, and the linearisation at any point."""
 
+import re
+from pathlib import Path
+
 import control
 import numpy as np
 import pandas as pd
@@ -14,6 +17,7 @@ import lfno
 from lfno.data import DataSpec, Trajectories
 from lfno.identify.rigs.autoregression import Autoregression
 from lfno.inference.blueprint import Blueprint
+from lfno.inference.equation import learned_terms
 from lfno.inference.rigs.modes import frequency_response
 from lfno.inference.uncertainty import Uncertainty
 
@@ -192,3 +196,19 @@ def test_the_linearisation_follows_the_operating_point():
         lfno.linearise(surrogate, forcing=[1.0, 2.0])
     with pytest.warns(lfno.ExtrapolationWarning, match="`forcing` lies outside"):
         lfno.linearise(surrogate, forcing=10)
+
+
+def test_a_fields_terms_are_among_the_estimates():
+    surrogate = lfno.load(Path(__file__).parents[1] / "format_1" / "field_picard")
+    (terms,) = learned_terms(surrogate).values()
+    assert terms and {name: x.value for name, x in surrogate.estimates.items()} == terms
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "uncertainty.md").read_text("utf-8")
+    code, names = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {}
+    monkeypatch.chdir(tmp_path)
+    exec(code.replace("run_dir=", "options={'model.search_budget': 1}, run_dir="), names)
+    held = (names["low"] < names["y"]) & (names["y"] < names["high"])
+    assert held.mean() == pytest.approx(0.85, abs=0.02)
+    assert names["frequency"].value == pytest.approx(2, rel=0.01)
