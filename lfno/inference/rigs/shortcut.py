@@ -28,7 +28,7 @@ class _Layout(NamedTuple):
     model: Stepper
     feed: Feed
     first_input: bytes | None = None
-    start: np.ndarray | None = None
+    start: np.ndarray = np.empty((0, 0))
 
 
 _layouts: WeakKeyDictionary[Picard, _Layout] = WeakKeyDictionary()
