@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lfno.core.grid import Spacing
+from lfno.core.poles import Part
 from lfno.dynamics.picard import Picard
 from lfno.operators.gated_lfno import GatedLFNO
 from lfno.traits import Traits
@@ -79,13 +80,17 @@ class CorrectedPicard(nn.Module):
         initial: Tensor | None = None,
         measured: Tensor | None = None,
         uncorrected: Tensor | None = None,
+        part: Part = "full",
     ) -> Tensor:
-        """Predict the response. `uncorrected` is P's prediction, if that is known already."""
+        """Predict the response. `uncorrected` is P's prediction, if that is known already.
+
+        `part` selects a part of the correction, as for LFNO alone.
+        """
         if uncorrected is None:
             uncorrected = self.picard(signal, spacing, initial=initial, measured=measured)
         uncorrected = uncorrected.to(signal)
         both = torch.cat([signal, uncorrected], dim=1)
-        return uncorrected + self.size * self.correction(both, spacing)
+        return uncorrected + self.size * self.correction(both, spacing, part)
 
     def advance(
         self,

@@ -86,6 +86,8 @@ def test_the_commands_take_the_chosen_model(run, lfno_cli, tmp_path, capsys):
     moved = shutil.copytree(run, tmp_path / "moved")
     lfno_cli("test", moved)
     assert capsys.readouterr().out.split()[1] == f"{metrics(run)['test/nrmse']:.4g}"
+    lfno_cli("inspect", moved)
+    assert (moved / "residual.png").is_file()
     np.savez(tmp_path / "new.npz", forcing=FORCE[:700])
     lfno_cli("predict", moved, "--input", tmp_path / "new.npz", "--output", tmp_path / "out.npz")
     error = np.load(tmp_path / "out.npz")["response"] - (LINEAR + 0.3 * np.abs(FORCE))[:700]
