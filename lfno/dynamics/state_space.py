@@ -98,14 +98,14 @@ def etd_tableau(
 
     Row i maps (z, N₁, ..., N₄) to the next stage's state; the last gives the next step's.
     """
-    fractions, mixing = _krogstad(linear.dtype, linear.device)
+    fractions, mixing = krogstad(linear.dtype, linear.device)
     phi = matrix_phi_functions(step * fractions * linear.unsqueeze(-3))
     blocks = torch.einsum("ijsk,...sabk->...iabj", mixing, phi)
     return torch.cat([blocks[..., :1], step * blocks[..., 1:]], dim=-1)
 
 
 @constant
-def _krogstad(dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+def krogstad(dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
     """Return the two step fractions, and each slot's weights on their exp, φ₁, φ₂ and φ₃."""
     mixing = torch.zeros(4, SLOTS, 2, 4)
     half, whole = mixing.unbind(2)

@@ -8,11 +8,11 @@ from jaxtyping import Float, Int
 
 from lfno.core.dispatch import kernel
 from lfno.dynamics.lanes import loop
-from lfno.dynamics.state_space import SLOTS, _krogstad
+from lfno.dynamics.state_space import SLOTS, krogstad
 
 _SMALL, _TERMS = 0.25, 10  # For a matrix of this norm, so many terms of φ₃ are exact to rounding.
 _MOST_DOUBLINGS = 64  # Only a matrix that is not finite needs more.
-_MIXING = _krogstad(torch.float64, torch.device("cpu"))[1].numpy()
+_MIXING = krogstad(torch.float64, torch.device("cpu"))[1].numpy()
 _INVERSE_FACTORIALS = np.array([1 / math.factorial(k) for k in range(_TERMS + 4)])
 
 Matrix = Float[np.ndarray, "state state"]

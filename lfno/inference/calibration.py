@@ -30,6 +30,7 @@ _ROUNDS = 8  # Of reweighted least squares.
 _LEAST_SHARE = 1e-2  # Of the mean variance, which even a still response at its start is given.
 _SIGNIFICANT = 0.01  # The chance of taking a pattern in the errors' size that is not there.
 _WORSE = 0.05  # The chance of taking held-out errors as larger, when they are not.
+_RUNAWAY = 1e6  # In deviations of the output.
 _TINY = 1e-30
 
 
@@ -87,13 +88,18 @@ class Calibration:
 def _features(spec: DataSpec, prediction: np.ndarray, step: float) -> np.ndarray:
     """Return what the variance may follow, for (sample, time, *space). Space has length 1."""
     samples, times, *space = prediction.shape
-    power = np.square(prediction).reshape(samples, times, -1).mean(2)
+    power = np.square(_bounded(prediction)).reshape(samples, times, -1).mean(2)
     window = min(math.ceil(_PERIODS * 2 * math.pi / (spec.band * step)), times)
-    power = scipy.ndimage.uniform_filter1d(np.nan_to_num(power, posinf=0), window).clip(min=0)
+    power = scipy.ndimage.uniform_filter1d(power, window).clip(min=0)
     # A continuous record has no start that errors could grow from.
     elapsed = np.arange(times) * step / spec.extent[0] * (spec.warm_up is None)
     features = np.stack(np.broadcast_arrays(1.0, power, elapsed**2), axis=-1)
     return features.reshape(samples, times, *[1] * len(space), -1)
+
+
+def _bounded(values: np.ndarray) -> np.ndarray:
+    """Keep the squares of a run that blows up finite."""
+    return np.nan_to_num(values, nan=_RUNAWAY).clip(-_RUNAWAY, _RUNAWAY)
 
 
 def _rows(spec: DataSpec, errors: Sequence[Errors], output: int) -> Float[np.ndarray, "error 4"]:
@@ -105,7 +111,7 @@ def _rows(spec: DataSpec, errors: Sequence[Errors], output: int) -> Float[np.nda
         kept = np.isfinite(error := error[:, output])
         kept &= random.random(kept.shape) * total < _MOST_ERRORS
         features = np.broadcast_to(features, (*kept.shape, features.shape[-1]))
-        parts.append(np.column_stack([features[kept], error[kept] ** 2 + _TINY]))
+        parts.append(np.column_stack([features[kept], _bounded(error[kept]) ** 2 + _TINY]))
     return np.vstack(parts)
 
 

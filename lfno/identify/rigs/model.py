@@ -131,7 +131,8 @@ class Model:
         """Return what to differentiate by: some blocks' weights, and then the `free` weights."""
         widest = max((self.blocks[index].size for index in blocks), default=1)
         count = sum(len(self.blocks[index].weights) for index in blocks)
-        places, tangents = [], np.zeros((count, 4, widest, widest, SLOTS))
+        tangents = np.zeros((count, 4, widest, widest, SLOTS))
+        places: list[tuple[int, int]] = []
         for index in blocks:
             block = self.blocks[index]
             size, matrix = block.size, block.matrix()

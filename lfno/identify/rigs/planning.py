@@ -15,9 +15,11 @@ from lfno.identify.rigs.noise import Noise
 from lfno.identify.rigs.records import Record, occurs_in, one_period, without_spikes
 from lfno.identify.rigs.windows import Stretch, cut
 
-_WINDOW = 2048  # Times in a window of a continuous record.
+# Times in a window of a continuous record. Shorter ones would hide a drift behind their free
+# starts, but many outputs need them, to bound a window's Jacobian.
+_WINDOW, _SHORTEST_WINDOW, _WINDOW_VALUES = 2048, 256, 2**13
 _SEARCHED_VALUES, _FEWEST_TIMES = 2**14, 2**11  # Of continuous records.
-_FEWEST_SAMPLED = 8  # Windows that stand for more data, so that each level of input is among them.
+_SAMPLED_RECORDS = 8  # So many share the searched data, so that each level of input is among them.
 _SAMPLE_TIMES, _FEWEST_SAMPLES, _LONGEST_SAMPLE = 6144, 12, 4096  # Of samples that start alike.
 _COMPARED = 512  # Samples that the varied ones are picked from.
 _VALIDATED_TIMES, _MOST_VALIDATED, _MOST_ESTIMATED = 2**16, 32, 8
@@ -45,8 +47,9 @@ def plan(
         stride //= 2
     if own_starts:
         times = max(_SEARCHED_VALUES // outputs, _FEWEST_TIMES)
-        is_sampled = sum(map(len, train)) > times * stride
-        window = min(_WINDOW, times // _FEWEST_SAMPLED) if is_sampled else _WINDOW
+        window = min(_WINDOW, max(_WINDOW_VALUES // outputs, _SHORTEST_WINDOW))
+        if sum(map(len, train)) > times * stride:
+            window = min(window, times // min(len(train), _SAMPLED_RECORDS))
         stretches = cut(train, window * stride, times * stride)
     else:
         stretches = _varied(train, stride)
