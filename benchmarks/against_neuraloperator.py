@@ -18,7 +18,7 @@ from peer_fno import Peer, Settings
 from torch import Tensor
 
 import lfno
-from datamodules import SimulatedData, TrajectoryData
+from datamodules import FileData, SimulatedData, TrajectoryData
 from lfno.data import Trajectories
 from lfno.runs.experiment import Experiment
 from lfno.runs.request import Request
@@ -37,10 +37,6 @@ PEERS = {
     "viscous_burgers": [
         Settings(lr=5e-3, width=24, modes=32, batch=32),
         Settings(lr=1e-2, width=16, modes=16, batch=16, rollout=3),
-        Settings(lr=1e-2, width=16, modes=24, batch=16),
-    ],
-    "public_burgers": [
-        Settings(lr=5e-3, width=24, modes=16, batch=32),
     ],
     "small_darcy": [
         Settings(lr=8e-3, width=24, modes=12, batch=16),
@@ -52,14 +48,10 @@ FRESH_SAMPLES = 20  # Of a simulated task, which are also run on to twice the tr
 
 def data_of(case: str, folder: Path) -> TrajectoryData:
     """Return a case's data."""
-    darcy = {"inputs": "x", "outputs": "y", "axes": "sample,x,y", "score": "rel_l2"}
-    files: dict[str, tuple[str, Options]] = {
-        "public_burgers": ("burgers", {"path": str(folder)}),
-        "small_darcy": ("file", darcy | {"path": str(folder / "darcy")}),
-    }
-    task, options = files.get(case, (case, {}))
-    named = {f"data.{name}": value for name, value in options.items()}
-    return Experiment(Request({"task": task, "operator": "lfno"}).with_options(named)).datamodule
+    if case == "small_darcy":
+        path = folder / "darcy"
+        return FileData(path, inputs="x", outputs="y", axes="sample,x,y", score="rel_l2")
+    return Experiment(Request({"task": case, "operator": "lfno"})).datamodule
 
 
 def tests_of(data: TrajectoryData) -> dict[str, tuple[Trajectories, tuple[float, ...]]]:

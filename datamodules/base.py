@@ -1,6 +1,8 @@
 """What every data module shares: splitting, batching, and the facts that a model needs."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,6 +14,8 @@ from datamodules.loader import Loader
 from lfno.core.grid import check_at_least
 from lfno.data import DataSpec, Samples, Score, Trajectories
 from lfno.errors import InputError
+
+_COARSE = 1024  # Points in a frame, up to which a larger batch costs little more.
 
 
 @dataclass
@@ -41,6 +45,19 @@ class Splits:
     def spacing_of(self, test: str) -> tuple[float, ...]:
         """Return the spacing of one of `more_tests`."""
         return self.spacings.get(test, self.spacing)
+
+
+def tags_for(space: Sequence[int], *, records: bool, states: bool, steady: bool) -> set[str]:
+    """Name a kind of data: is it cut into windows, does it start from a state, has it no time?"""
+    kinds = {
+        "fields": len(space) > 0,
+        "lines": len(space) == 1,
+        "coarse": len(space) > 0 and math.prod(space) <= _COARSE,
+        "records": records,
+        "states": states,
+        "steady": steady,
+    }
+    return {tag for tag, holds in kinds.items() if holds}
 
 
 class TrajectoryData(LightningDataModule, ABC):
@@ -127,14 +144,8 @@ class TrajectoryData(LightningDataModule, ABC):
         """The kinds of data that recipes tell apart."""
         first = self.splits.train[:1]
         times, *space = first.response.shape[2:]
-        kinds = {
-            "fields": len(space) > 0,
-            "lines": len(space) == 1,
-            "records": self.splits.warm_up is not None,
-            "states": first.initial is not None,
-            "steady": times == 1,
-        }
-        return {tag for tag, holds in kinds.items() if holds}
+        records, states = self.splits.warm_up is not None, first.initial is not None
+        return tags_for(space, records=records, states=states, steady=times == 1)
 
     def prepare_data(self) -> None:
         """Load on one process first, so that the others find any cache filled."""

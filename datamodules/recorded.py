@@ -9,7 +9,7 @@ from typing import Any
 
 from lightning.pytorch.utilities import rank_zero_only
 
-from datamodules.base import Splits, TrajectoryData
+from datamodules.base import Splits, TrajectoryData, tags_for
 from datamodules.files.finding import stem
 from datamodules.records import joining, windows
 from datamodules.records.parts import Part, Parts, as_samples, by_experiment, by_record, uncut
@@ -118,14 +118,8 @@ class RecordedData(TrajectoryData):
     def tags(self) -> set[str]:
         """As for any data, but known before the recipe has said how records are cut."""
         first = self._first
-        kinds = {
-            "fields": len(first.space) > 0,
-            "lines": len(first.space) == 1,
-            "records": self.continuous,
-            "states": self.history > 0 or "initial" in first.views,
-            "steady": first.steady,
-        }
-        return {tag for tag, holds in kinds.items() if holds}
+        states = self.history > 0 or "initial" in first.views
+        return tags_for(first.space, records=self.continuous, states=states, steady=first.steady)
 
     def load(self) -> Splits:
         found = self._found

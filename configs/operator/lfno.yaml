@@ -15,6 +15,9 @@ when:
       init_args: {space: waves, width: 24, layers: 4, modes: [1, 24], anchored: false, compand: null}
     model:
       init_args: {weight_decay: 0.03}
+  tuned coarse steady:
+    model:
+      init_args: {weight_decay: 0.1}
   tuned lines states:
     operator:
       init_args: {width: 24, modes: [2, 32]}

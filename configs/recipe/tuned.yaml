@@ -17,3 +17,7 @@ when:
   fields steady:
     data:
       init_args: {batch_size: 4}
+  coarse steady:
+    data:
+      init_args: {batch_size: 16}
+    trainer: {max_epochs: 40}

@@ -13,7 +13,9 @@ from lfno.core.basis import Basis, along
 from lfno.core.dispatch import constant, full_precision
 from lfno.data import DataSpec
 
-_PACE = 2.0  # Gains must grow large to take a derivative, so they are stored at a smaller size.
+# Gains must grow large to take a derivative. On a torus each has few weights to move it, so they
+# are stored at a smaller size.
+_PACE = 2.0
 
 
 class Axis(NamedTuple):
@@ -61,7 +63,8 @@ class WaveFilter(nn.Module):
         """For each part of the gain, the axes along which it swaps cosine and sine."""
         self.signs: Tensor
         signs = torch.stack([_signs(axes, swaps) for swaps in self.swaps])
-        self.register_buffer("signs", _PACE * signs[:, None, None], persistent=False)
+        pace = _PACE if all(axis.periodic for axis in axes) else 1.0
+        self.register_buffer("signs", pace * signs[:, None, None], persistent=False)
 
     def forward(self, signal: Tensor, steps: Sequence[float | None]) -> Tensor:
         """Filter (batch, channel, time, *space), whose space axes have these `steps`."""

@@ -1,7 +1,7 @@
 """Any operator as a map from the latest frames of a response to the next one."""
 
 import math
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import NamedTuple
 
 import torch
@@ -52,11 +52,7 @@ class Stepper(nn.Module):
         super().__init__()
         assert spec.stepping
         self.operator, self.takes_initial = operator, takes_initial
-        self.frames, self.used, self.repeats = (
-            spec.stepping.frames,
-            spec.stepping.used,
-            spec.stepping.repeats,
-        )
+        self.frames, self.repeats, self.used = astuple(spec.stepping)
         self.spacing, self.forcing_channels = spec.spacing, spec.channels("forcing")
         outputs, space = spec.channels("response"), range(1, len(spec.shape))
         periodic = [spec.is_periodic(axis) for axis in space]

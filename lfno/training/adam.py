@@ -56,6 +56,8 @@ class AdamModule(OperatorModule):
             `reduce-overhead` runs the step as a CUDA graph.
     """
 
+    search_options = ("stepping",)
+
     def __init__(
         self,
         operator: Blueprint | Surrogate,
@@ -112,6 +114,7 @@ class AdamModule(OperatorModule):
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
+        vars(self).pop("_stride", None)  # An earlier fit may have had other data.
         if self.device.type == "cpu" and seconds_left(self.trainer) < math.inf:
             # Kernels compile on first use, which must not use up `max_time`.
             with torch.random.fork_rng(devices=[]), torch.enable_grad():

@@ -23,7 +23,7 @@ from lfno.training.stepping import stepped, steppings_of
 
 log = logging.getLogger(__name__)
 
-_MEASURED = 2**21  # Values of the training split that stepping is measured on.
+_MEASURED = 2**20  # Values of the training split that stepping is measured on.
 _WORK_A_STEP, _MOST_WORK = 1 / 400, 30.0  # For the linear stage: about a tenth of the fit.
 _LINEAR_SHARE = 0.1  # Of `max_time`.
 _FEWEST_STEPS = 200  # A shorter fit is a trial run, which should not wait for the linear stage.

@@ -23,7 +23,7 @@ FITS = {
     "--data.batch_size 5 --data.batches_per_epoch 3 --trainer.max_epochs 2 --trainer.precision 64",
     "stepping": "--task allen_cahn --data.samples 74 --data.steps 8 --data.equation.points 24"
     " --operator lfno --operator.layers 1 --data.batch_size 5 --data.batches_per_epoch 6"
-    " --model.stepping true --trainer.max_epochs 2 --trainer.precision 64",
+    " --trainer.max_epochs 2 --trainer.precision 64",
     "fields": "--task allen_cahn --data.samples 74 --data.steps 8 --data.equation.points 24"
     " --operator picard --model.tolerance 0.01 --data.batch_size 5 --trainer.max_epochs 2",
 }
