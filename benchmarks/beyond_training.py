@@ -2,6 +2,7 @@
 
 python benchmarks/beyond_training.py family RUN...       # a forcing family not seen in training
 python benchmarks/beyond_training.py resolution RUN...   # half and twice the step of every axis
+python benchmarks/beyond_training.py duration RUN...     # the training duration, and ten times it
 python benchmarks/beyond_training.py species RUN...      # the test error of each output alone
 python benchmarks/beyond_training.py spline TASK...      # a cubic spline in the amplitude
 """
@@ -54,6 +55,17 @@ def resolution(run: str) -> str:
     return " ".join(error(surrogate, each) for each in (data, *others))
 
 
+def duration(run: str) -> str:
+    """Score on new records of the training duration, and of ten times it."""
+    _, experiment, surrogate = open_run("test", {}, [run])
+    data = experiment.datamodule
+    options = {"samples": 32, "step": data.step, "seed": data.seed + 1, "test_share": 1}
+    return " ".join(
+        error(surrogate, SimulatedData(data.equation, data.forcing, steps=steps, **options))
+        for steps in (data.steps, 10 * data.steps)
+    )
+
+
 def species(run: str) -> str:
     """Score each output channel on its own."""
     _, experiment, surrogate = open_run("test", {}, [run])
@@ -81,6 +93,6 @@ def spline(task: str) -> str:
 
 
 if __name__ == "__main__":
-    check = {x.__name__: x for x in (family, resolution, species, spline)}[sys.argv[1]]
+    check = {x.__name__: x for x in (family, resolution, duration, species, spline)}[sys.argv[1]]
     for subject in sys.argv[2:]:
         print(subject, check(subject), flush=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, cast, get_args
 
 import torch
 from torch import Tensor, nn
@@ -140,7 +140,7 @@ class GatedLFNO(nn.Module):
             filters = [InPieces(*pair, done) for pair in zip(recurrences, memories, strict=True)]
             responses.append(self._respond(piece, spacing, filters))
             memories, done = [each.memory for each in filters], done + piece.shape[2]
-        memory = torch.stack([each.memory for each in filters], dim=1)
+        memory = torch.stack(cast(list[Tensor], memories), dim=1)
         return torch.cat(responses, dim=2), Carry(
             memory[: len(signal)], memory[len(signal) :], done
         )
