@@ -49,7 +49,13 @@ class Physics:
                 f"`measured` is {list(measured)}, but the physics has the states 0 to {size - 1}. "
                 "Give one state for each output."
             )
-        if -1 not in expressions.arguments_of(rates + outputs):
+        read = expressions.arguments_of(rates + outputs)
+        if inputs and not any(size <= index < size + inputs for index in read):
+            raise InputError(
+                "The data has inputs, but the physics uses none. They are its third argument, as "
+                "in (t, y, f), which must have no default."
+            )
+        if -1 not in read:
             return cls(rates, outputs, inputs, defaults)
         count = size + inputs + len(defaults)
         moved = {-1: argument(size)} | {k: argument(k + (k >= size)) for k in range(count)}
@@ -99,7 +105,8 @@ class _Reader:
         self.function, self.inputs, self.constants = for_expressions(function), inputs, constants
         self.name = getattr(function, "__name__", "The function")
         parameters = inspect.signature(function).parameters.values()
-        self.is_forced = sum(x.default is x.empty for x in parameters) > 2
+        named = [x for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+        self.is_forced = sum(x.default is x.empty for x in named) > 2
         self.own = _constants(function)
         if self.is_forced and not inputs:
             raise InputError(f"`{self.name}` takes an input, but the data has none.")

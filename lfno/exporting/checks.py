@@ -14,7 +14,7 @@ from lfno.inference.surrogate import Surrogate
 
 _NUDGE = 50  # Roundings by which the inputs are moved, to see how the model amplifies them.
 _ROUNDINGS = 10  # By which two ways of computing one number may differ.
-_FEWEST_STEPS = 8  # That are compared in any case.
+_FEWEST_STEPS = 8  # That are compared in any case, after any dead time.
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,15 @@ class Trial:
         nudge = _NUDGE * float(np.finfo(dtype).eps)
         return cls(inputs, steps, respond(0.0), respond(nudge), *_scales(spec, "response"))
 
-    def difference(self, exported: np.ndarray, tolerance: float) -> float:
+    def difference(self, exported: np.ndarray, tolerance: float, dead_steps: int = 0) -> float:
         """Return the largest difference, as a share of an output's size, or refuse the export.
 
         It counts for as long as the model is finite and does not amplify rounding, as chaos does.
         """
         rounding = _ROUNDINGS * np.finfo(self.response.dtype).eps * np.abs(self.centre)
         size = np.fmax(self.deviation + rounding / tolerance, np.abs(self.response - self.centre))
-        if not np.isfinite(self.response[:, :, :_FEWEST_STEPS]).all():
+        fewest = dead_steps + _FEWEST_STEPS
+        if not np.isfinite(self.response[:, :, :fewest]).all():
             raise LfnoError(
                 "The export cannot be checked, so it was not written: the model blows up at once "
                 "on inputs like those of training."
@@ -68,7 +69,7 @@ class Trial:
         with np.errstate(invalid="ignore"):
             amplified = np.abs(self.nudged - self.response) * _ROUNDINGS / _NUDGE
             repeatable = np.moveaxis(amplified <= tolerance * size, 2, 0).reshape(self.steps, -1)
-        times = min(max(repeatable.all(1).cumprod().sum(), _FEWEST_STEPS), exported.shape[2])
+        times = min(max(repeatable.all(1).cumprod().sum(), fewest), exported.shape[2])
         differences = np.abs(exported[:, :, :times] - self.response[:, :, :times])
         largest = float((differences / size[:, :, :times]).max())
         if not largest <= tolerance:

@@ -105,8 +105,10 @@ class Unit:
         SubElement(root, "ModelVariables").extend(self._variables())
         structure = SubElement(root, "ModelStructure")
         outputs = range(len(channels) - len(plant.outputs) + 1, len(channels) + 1)
-        for kind in ("Outputs", "InitialUnknowns"):
-            SubElement(structure, kind).extend(Element("Unknown", index=str(k)) for k in outputs)
+        # Once it runs, only a step changes the outputs, so a feedback loop is not algebraic.
+        for kind, facts in {"Outputs": {"dependencies": ""}, "InitialUnknowns": {}}.items():
+            unknowns = (Element("Unknown", facts, index=str(k)) for k in outputs)
+            SubElement(structure, kind).extend(unknowns)
         ElementTree.indent(root)
         return ElementTree.tostring(root, "UTF-8", xml_declaration=True)
 

@@ -107,7 +107,8 @@ def _checked(
     if not c.compiler():
         return None
     trial = Trial.of(surrogate, 1, plant.memory + _CHECKED_STEPS, (plant.step,), np.float64)
-    return trial.difference(c.response(sources, driver, trial)[None, :, lag:], _IN_FLOAT64)
+    response = c.response(sources, driver, trial)[None, :, lag:]
+    return trial.difference(response, _IN_FLOAT64, plant.memory)
 
 
 def _as_onnx(surrogate: Surrogate, path: Path, spacing: tuple[float, ...], steps: int) -> Export:

@@ -45,6 +45,7 @@ def test_a_unit_validates_and_matches_with_its_names_as_text(surrogate_of, forci
     assert path.name == "plant.fmu" and result.difference < 1e-11 and result.lag == 1
     assert validate_fmu(path) == []
     variables = fmpy.read_model_description(path).modelVariables
+    assert [x.dependencies for x in fmpy.read_model_description(path).outputs] == [[], []]
     listed = [(x.name, x.unit) for x in variables if x.causality != "parameter"]
     assert listed == [(HOSTILE, "N<m>"), ("same_input", None), ("same", "m"), ("a  b", "m")]
 

@@ -103,6 +103,7 @@ def test_gradients_are_finite_beside_a_branch_that_is_not():
         (lambda t, y, f: [y[1], undefined], "NameError"),  # noqa: F821
         (lambda t, y, f: f(t - 1) - y[0], "operator.delay"),
         (lambda t, y, f: [next(k for k in range(10**9) if y[0] < k)], "ways through"),
+        (lambda t, y, f=0.0, mass=1.0: [y[1], f / mass], "uses none"),
         (lambda t, y, f: [f], "the states 0 to 0"),
     ],
 )
