@@ -41,6 +41,8 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
         intervals.check_level(surrogate, given["interval"])
     stored = config.get("data", {}).get("init_args", {})
     query = Query(surrogate.spec, stored if "path" in stored else {}, given)
+    if "interval" in given:
+        _check_names_of_edges({*query.channel_names, *query.outputs})
     table = TableOptions(**{k: x for k, x in query.options.items() if k in _TABLE_OPTIONS})
     files = finding.open_files(source, None, query.needed, table)
     if target.suffix and len(files) > 1:
@@ -54,6 +56,14 @@ def run(chosen: dict[str, str], arguments: list[str]) -> None:
     with warnings.catch_warnings(action="ignore", category=FailedModelWarning):
         for file, output in zip(files, outputs, strict=True):
             _predict(surrogate, query, file, output)
+
+
+def _check_names_of_edges(names: set[str]) -> None:
+    if taken := names & {name + suffix for name in names for suffix in _SUFFIXES[1:]}:
+        raise InputError(
+            f"`--interval` would write the edge of another output's band over `{min(taken)}`. "
+            "Rename that column, and give the new names as `--data.outputs`."
+        )
 
 
 def _outputs_in(folder: Path, files: list[ArrayFile]) -> list[Path]:

@@ -60,12 +60,14 @@ class OperatingPoint:
         else:
             self.state = _vector("state", state, self.size * len(operator.members))[: self.size]
         self._differentiate()
+        if not all(x.isfinite().all() for x in (self.a, self.b, self.c, self.d)):
+            raise InputError("The model is not finite at this point, so it has no linearisation.")
 
     def _settled(self, operator: Picard, levels: Tensor) -> Tensor:
         guess, step = operator.start.cpu().double().T[-1:], self.spec.spacing[0]
         at_rest = rest_state(self.model, guess, self.inputs[None], step, operator.duration)[0]
-        if operator.integrators:  # They never come to rest, but the other states do.
-            return at_rest
+        if operator.integrators:
+            return self._drifting(at_rest)
         held = levels[None, :, None].expand(-1, -1, self.spec.shape[0])
         initial = held.new_zeros(1, self.spec.channels("initial"))
         settled = operator.advance(held, self.spec.spacing, initial=initial)[1].state[0]
@@ -75,6 +77,12 @@ class OperatingPoint:
         raise InputError(
             "The model has no equilibrium under this constant input, so it has no linearisation."
         )
+
+    def _drifting(self, guess: Tensor) -> Tensor:
+        """Integrators never come to rest, but the states that the rates depend on may."""
+        read = self.model.jacobian(guess, self.inputs).any(0)
+        state = self.equilibrium(self.inputs, guess, read) if 0 < read.sum() < self.size else None
+        return guess if state is None else state
 
     def _differentiate(self) -> None:
         slopes, sizes = self.model.slopes(self.state, self.inputs), [self.size, len(self.taps), 1]
@@ -91,13 +99,21 @@ class OperatingPoint:
         point._differentiate()
         return point
 
-    def equilibrium(self, inputs: Tensor, guess: Tensor) -> Tensor | None:
-        """Return the state at rest under a constant input, if there is one near the guess."""
-        step = self.spec.spacing[0]
-        root = scipy.optimize.root(
-            lambda z: step * self.model.rate(torch.tensor(z), inputs).numpy(), guess.numpy()
-        )
-        return torch.tensor(root.x) if np.abs(root.fun).max() < 1e-9 else None
+    def equilibrium(
+        self, inputs: Tensor, guess: Tensor, among: Tensor | slice = slice(None)
+    ) -> Tensor | None:
+        """Return the state at rest under a constant input, if there is one near the guess.
+
+        States that are not `among` those to come to rest keep the guess's values.
+        """
+        step, state = self.spec.spacing[0], guess.clone()
+
+        def change(values: np.ndarray) -> np.ndarray:
+            state[among] = torch.tensor(values)
+            return step * self.model.rate(state, inputs)[among].numpy()
+
+        root = scipy.optimize.root(change, guess[among].numpy())
+        return state if np.abs(change(root.x)).max() < 1e-9 else None
 
     def tapped(self) -> tuple[scipy.signal.StateSpace, list[Tap]]:
         """Return the linearisation from the forcing's taps to the response, in physical units."""

@@ -47,12 +47,14 @@ class Uncertainty:
 def errors_on(surrogate: "Surrogate", samples: Samples) -> list[Errors]:
     """Predict some samples, or an even spread of them, just as they are scored."""
     device, normaliser = next(surrogate.parameters()).device, surrogate.normalisers["response"]
-    found = []
+    found, was_training = [], surrogate.training
+    surrogate.eval()  # Lightning leaves dropout switched on after a fit, and after a test.
     for block in samples.spread(_CALIBRATED).blocks():
         prediction = normaliser.encode(surrogate.respond(block.to(device)).cpu().double())
         error = prediction - normaliser.encode(block.response.cpu().double())
         error = torch.where(block.counted.cpu(), error, torch.nan)
         found.append(Errors(prediction.numpy(), error.numpy()))
+    surrogate.train(was_training)
     return found
 
 

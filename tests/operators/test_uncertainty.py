@@ -15,9 +15,14 @@ from scipy.integrate import solve_ivp
 
 import lfno
 from lfno.data import DataSpec, Trajectories
+from lfno.dynamics.delays import taps_for
+from lfno.identify.method import Experiments
 from lfno.identify.rigs.autoregression import Autoregression
+from lfno.identify.rigs.method import RigMethod
 from lfno.inference.blueprint import Blueprint
+from lfno.inference.checkpoint import save
 from lfno.inference.equation import learned_terms
+from lfno.inference.linearisation import growth_rate
 from lfno.inference.rigs.modes import frequency_response
 from lfno.inference.uncertainty import Uncertainty
 
@@ -75,6 +80,20 @@ def test_the_deviations_are_near_cramer_and_raos_bound(run):
     assert all(abs(x.value - TRUTH[name]) < 3 * x.deviation < 0.02 for name, x in estimates.items())
     found = [estimates[name].deviation for name in ("frequency 1", "damping 1")]
     assert (bounds < 1.1 * np.array(found)).all() and (found < 1.6 * bounds).all()
+
+
+def test_a_delays_deviation_does_not_hang_on_its_rounding(run):
+    surrogate = lfno.load(run)
+    operator, (forcing, measured) = surrogate.operator, record(0, 500)
+    data = Trajectories(*(torch.tensor(x)[None, None] for x in (measured, forcing)))
+    method = RigMethod(Experiments(surrogate.spec, (STEP,), data, data, [data]))
+    deviations = []
+    for rounding in -1e-12, 1e-12:
+        operator.delays = np.array([[0.7 + rounding]])
+        operator.taps = taps_for(operator.delays.tolist())
+        found = method.uncertainty(surrogate, Blueprint(lfno.Picard), {"stride": 1})
+        deviations.append(np.linalg.norm(found.directions["delays"]))
+    assert deviations[0] == pytest.approx(deviations[1], rel=0.01)
 
 
 def test_the_bode_band_holds_the_true_response(run):
@@ -141,6 +160,35 @@ def test_any_operators_band_follows_errors_that_grow_with_the_response_and_the_t
         assert part.mean() == pytest.approx(0.8, abs=0.03)
 
 
+def test_a_band_is_measured_without_dropout():
+    class Dropping(Doubling):
+        def forward(self, signal, spacing):
+            return torch.nn.functional.dropout(self.gain * signal, 0.5, self.training)
+
+    forcing = torch.randn(20, 1, 64).sign()
+    surrogate = lfno.Surrogate(
+        Blueprint(Dropping), DataSpec.of(Trajectories(forcing, forcing), (1.0,))
+    )
+    measured = 2 * forcing + 0.01 * torch.randn_like(forcing)
+    surrogate.uncertainty = Uncertainty.of(surrogate, Trajectories(measured, forcing))
+    assert surrogate.training
+    low, high = surrogate.eval().interval(forcing, level=0.95)
+    assert np.mean(high - low) == pytest.approx(0.04, rel=0.2)
+
+
+def test_a_band_never_replaces_an_output(tmp_path, refusal):
+    signals = torch.randn(4, 2, 16)
+    data = Trajectories(signals, signals)
+    spec = DataSpec.of(data, (1.0,))
+    spec.names["response"] = ["p", "p_low"]
+    surrogate = lfno.Surrogate(Blueprint(lfno.FNO), spec)
+    surrogate.uncertainty = Uncertainty.of(surrogate, data)
+    save(surrogate, path := tmp_path / "model.ckpt")
+    np.savez(tmp_path / "in.npz", forcing=signals)
+    files = "--input", tmp_path / "in.npz", "--output", tmp_path / "out.csv"
+    assert "over `p_low`" in refusal("predict", path, *files, "--interval 0.9")
+
+
 def test_an_autoregression_is_found_through_gaps():
     random, colour = np.random.default_rng(0), [1.5, -0.7]
     series = scipy.signal.lfilter([2], [1, -1.5, 0.7], random.normal(size=(8, 4000)))
@@ -196,6 +244,27 @@ def test_the_linearisation_follows_the_operating_point():
         lfno.linearise(surrogate, forcing=[1.0, 2.0])
     with pytest.warns(lfno.ExtrapolationWarning, match="`forcing` lies outside"):
         lfno.linearise(surrogate, forcing=10)
+
+
+def drifting():
+    """x'' + 0.2 x' + x'³ = f, whose position never comes to rest."""
+    surrogate = duffing(0.0)
+    surrogate.operator.integrators = 1
+    surrogate.operator.hidden.data = torch.eye(4).double()[1:2]
+    return surrogate
+
+
+def test_a_drive_is_linearised_at_its_steady_speed():
+    system = lfno.linearise(drifting(), forcing=[0.225])
+    assert_allclose(system.A, [[0, 1], [0, -0.2 - 3 * 0.5**2]], atol=1e-6)
+
+
+def test_a_model_that_is_not_finite_has_no_modes():
+    surrogate = drifting()
+    surrogate.operator.start.data.fill_(torch.nan)
+    assert growth_rate(surrogate) is None and not surrogate.estimates
+    with pytest.raises(lfno.InputError, match="not finite"):
+        lfno.linearise(surrogate)
 
 
 def test_a_fields_terms_are_among_the_estimates():

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Float
 
-from lfno.dynamics.delays import Tap
+from lfno.dynamics.delays import Tap, dead_steps
 from lfno.identify.rigs.autoregression import Autoregression
 from lfno.identify.rigs.fitter import Fitter
 from lfno.identify.rigs.residuals import Problem, Simulation
@@ -121,7 +121,7 @@ def _by_delay(fitter: Fitter, simulation: Simulation, tap: Tap) -> np.ndarray:
     """Return the residuals' derivative by one tap's delay."""
     problem, sampling = simulation.problem, simulation.model.sampling
     # The windows begin at the next whole sample past the delay, which has to stay the same.
-    nudge = -_DELAY_NUDGE if math.ceil(tap.delay) - tap.delay < 0.5 else _DELAY_NUDGE
+    nudge = -_DELAY_NUDGE if dead_steps([tap], 1.0) - tap.delay < 0.5 else _DELAY_NUDGE
     moved = sampling.with_delays(sampling.delays + nudge * _pairs_of(problem, tap))
     windows = fitter.windows(moved, problem.windows.stride).until(problem.windows.lengths)
     later = replace(problem, model=replace(problem.model, sampling=moved), windows=windows)
