@@ -45,6 +45,7 @@ def score(
     """Test a model, whose `val/nrmse` may be known."""
     splits, surrogate = data.splits, model.surrogate
     model.test_predictions = [] if trainer.world_size == 1 and splits.test.fits_in_memory else None
+    model.eval()  # Lightning puts the mode back after its test, and more predictions follow.
     logged = trainer.test(model, datamodule=data, verbose=False)  # Empty if no batch is tested.
     kept, model.test_predictions = model.test_predictions or [], None
     whole = sum(map(len, kept)) == len(splits.test)

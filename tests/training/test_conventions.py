@@ -128,6 +128,19 @@ def test_weight_averaging_sets_the_rate_and_its_average_is_validated(lfno_cli, t
     assert (len(errors), errors[-1], errors.min()) == pytest.approx((5, average, best), rel=1e-4)
 
 
+class Forgetful(Gain):
+    def forward(self, signal, spacing):
+        return nn.functional.dropout(signal + self.gain @ signal, 0.5, self.training)
+
+
+def test_every_test_set_is_scored_without_dropout(tmp_path):
+    data = SimulatedData(Duffing(), samples=10, steps=32)
+    data.splits.more_tests["again"] = data.splits.test
+    options = {"trainer.max_steps": 1}
+    metrics = lfno.fit(data=data, operator=Forgetful, run_dir=tmp_path, options=options).metrics
+    assert metrics["test/again/nrmse"] == pytest.approx(metrics["test/nrmse"])
+
+
 class Closure(Gain):
     def get_extra_state(self):
         return math.sin
