@@ -11,7 +11,7 @@ import tempfile
 import warnings
 
 import torch
-from sections import operators, program, records, scaling, solvers, streams
+from sections import cores, operators, program, records, scaling, solvers, streams
 
 SECTIONS = {
     "paper": operators.paper,
@@ -24,6 +24,7 @@ SECTIONS = {
     "records": records.records,
     "startup": program.startup,
     "fit": program.fit,
+    "cores": cores.cores,
     "scaling": scaling.scaling,  # Last, since it changes how the process allocates.
 }
 

@@ -2,6 +2,9 @@
 
 import logging
 
+import joblib
+import torch
+
 from lfno.inference.surrogate import Surrogate
 from lfno.reporting.run import Run
 from lfno.runs import auto_options, resume
@@ -15,6 +18,7 @@ from lfno.runs.single import Fit
 def fit_run(request: Request, *, one_device: bool = False) -> tuple[Run, Surrogate]:
     """Return the finished run and its best surrogate. Wrong options leave no folder behind."""
     _show_log()
+    _keep_to_the_quota()
     request, stored = resume.resolve(request)
     request = auto_options.settled(request, stored)
     if auto_options.is_auto(request):
@@ -27,6 +31,12 @@ def fit_run(request: Request, *, one_device: bool = False) -> tuple[Run, Surroga
         if report := fit.test():
             publish(report, fit.trainer, fit.run, fit.config)
     return fit.run, fit.model.surrogate
+
+
+def _keep_to_the_quota() -> None:
+    """Torch counts the host's cores, of which a container may have only a few."""
+    if (allowed := joblib.cpu_count()) < torch.get_num_threads():
+        torch.set_num_threads(allowed)
 
 
 class _LogLine(logging.Formatter):

@@ -8,6 +8,7 @@ import random
 import signal
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -192,3 +193,18 @@ def test_help_and_predictions_import_neither_lightning_nor_wandb(lfno_cli, finis
     )
     finish("python light.py")
     assert Path("out.npz").exists()
+
+
+class CountThreads(Callback):
+    seen = 0
+
+    def on_train_start(self, trainer, module):
+        CountThreads.seen = torch.get_num_threads()
+
+
+def test_a_fit_keeps_to_the_cores_that_it_is_allowed(lfno_cli, monkeypatch, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib counts this as it does a quota.
+    torch.set_num_threads(2)
+    lfno_cli(f"{FIT} --trainer.callbacks+ {__name__}.CountThreads")
+    assert CountThreads.seen == 1
