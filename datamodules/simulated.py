@@ -88,7 +88,7 @@ class SimulatedData(TrajectoryData):
     def simulate(self, *, test_family: bool = False) -> Arrays:
         """Return every sample: `forcing` and/or `initial`, `response` and `spacing`.
 
-        A steady map's have no time axis.
+        A steady map's fields have no time axis.
         """
         forcing = self.test_forcing if test_family and self.test_forcing else self.forcing
         times = self.step * np.arange(self.steps)
@@ -102,8 +102,7 @@ class SimulatedData(TrajectoryData):
         arrays = arrays | {"response": np.ascontiguousarray(arrays["response"][:, channels])}
         if not self.equation.steady:
             return arrays
-        fields = {role: arrays[role][:, :, 0] for role in ("forcing", "response")}
-        return fields | {"spacing": arrays["spacing"][1:]}
+        return arrays | {role: arrays[role][:, :, 0] for role in ("forcing", "response")}
 
     def load(self) -> Splits:
         train, validation, test = self.split(self.samples)
@@ -111,8 +110,6 @@ class SimulatedData(TrajectoryData):
         seen = self._trajectories(arrays)
         tested = self._trajectories(self.simulate(test_family=True)) if self.test_forcing else seen
         spacing = tuple(arrays["spacing"].tolist())
-        if self.equation.steady:
-            spacing = (1.0, *spacing)
         return Splits(
             seen[train], seen[validation], tested[test], spacing, {"response": self.outputs}
         )

@@ -86,10 +86,14 @@ def test_darcy_converges_to_a_manufactured_solution_at_second_order():
     np.testing.assert_allclose(-np.diff(np.log2(errors)), 2, atol=0.05)
 
 
-def test_darcy_is_a_map_with_no_time():
+def test_darcy_is_a_map_with_no_time_also_in_a_generated_file(tmp_path):
     data = dm.SimulatedData(dm.Darcy(points=9, refinement=2), samples=10)
     assert data.spec.shape == (1, 9, 9) and "steady" in data.tags
     assert data.splits.train.forcing.unique().tolist() == [3, 12]
+    np.savez(tmp_path / "darcy.npz", **data.simulate())
+    read = dm.FileData(tmp_path / "darcy.npz", axes="sample,channel,x,y").splits
+    assert read.spacing == data.splits.spacing == (1, 0.125, 0.125)
+    assert read.test[:].response.equal(data.splits.test.response)
 
 
 def test_a_history_starts_a_simulation_and_is_not_scored():
