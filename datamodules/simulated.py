@@ -110,9 +110,8 @@ class SimulatedData(TrajectoryData):
         seen = self._trajectories(arrays)
         tested = self._trajectories(self.simulate(test_family=True)) if self.test_forcing else seen
         spacing = tuple(arrays["spacing"].tolist())
-        return Splits(
-            seen[train], seen[validation], tested[test], spacing, {"response": self.outputs}
-        )
+        names = {"response": self.outputs} | ({"initial": self.outputs} if self.history else {})
+        return Splits(seen[train], seen[validation], tested[test], spacing, names)
 
     def _trajectories(self, arrays: Arrays) -> Trajectories:
         tensors: dict[str, Any] = {

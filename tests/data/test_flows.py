@@ -99,7 +99,9 @@ def test_darcy_is_a_map_with_no_time_also_in_a_generated_file(tmp_path):
 def test_a_history_starts_a_simulation_and_is_not_scored():
     equation = dm.NavierStokes(points=8, nodes=12)
     whole = dm.SimulatedData(equation, samples=3, steps=6, step=1).splits.test
-    test = dm.SimulatedData(equation, samples=3, steps=6, step=1, history=4).splits.test
+    splits = dm.SimulatedData(equation, samples=3, steps=6, step=1, history=4).splits
+    test = splits.test
+    assert splits.names["initial"] == ["w"]  # So `lfno predict` starts from its frames.
     assert test.initial.equal(whole.response[:, :, :4])
     assert test.response.equal(whole.response[:, :, 3:])
     assert test.mask.tolist() == [[False, True, True]]
