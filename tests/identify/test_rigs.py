@@ -9,10 +9,14 @@ import torch
 
 import lfno
 from lfno.data import DataSpec, Trajectories
+from lfno.dynamics.element import named
 from lfno.identify.effort import Effort
 from lfno.identify.method import Experiments
+from lfno.identify.rigs import planning
 from lfno.identify.rigs.bandwidth import stride_for_the_band
+from lfno.identify.rigs.blocks import Lag
 from lfno.identify.rigs.method import RigMethod
+from lfno.identify.rigs.model import Model, Sampling
 from lfno.identify.rigs.records import Record, occurs_in, one_period
 from lfno.identify.rigs.windows import Stretch
 from lfno.inference.blueprint import Blueprint
@@ -258,3 +262,22 @@ def test_a_search_ends_soon_once_only_noise_is_left(identified):
     found = identified(forcing, noisy(mode(forcing), 0.05), effort=effort)
     assert error(found, mode) < 0.01
     assert effort.spent < 1.5
+
+
+def test_a_model_that_blows_up_on_unsearched_training_data_is_refused():
+    forcing = noise(0, 40_000)
+    forcing[35_000:35_100] = 60.0  # Far past all that the search is given.
+    record, given = record_of(forcing, mode(forcing)), {"interpolation": "hold"}
+    options = {"effort": Effort(), "seed": 0, "tolerance": 0.0, "band": 1.0, "given": given}
+    fitter, _ = planning.plan([record], [record.between(0, 500)], own_starts=True, **options)
+    validations = []
+    for stiffening in (1e-3, -1e-3):
+        weights = np.array([[0, 1.0, 0, -stiffening], [1, 0, 0, 0], [1, 0, 0, 0]])
+        sampling, start = Sampling("hold", ((0.0,),)), np.zeros((1, 1))
+        model = Model(
+            (Lag.of(0.1),), (named("cube"),), weights, np.full(1, 0.1), start, sampling, True
+        )
+        problem = fitter.problem(model, None, 1)
+        assert not problem.simulate().blew_up
+        validations.append(fitter.weigh(problem, 4.0).evidence.validation)
+    assert validations[0] < 2 and validations[1] == np.inf

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lfno.dynamics.estimation import free_run, seconds_a_free_run
+from lfno.dynamics.marching import march, seconds_to_march
 from lfno.identify.effort import Effort
 from lfno.identify.evidence import Evidence
 from lfno.identify.marquardt import FIRST_DAMPING, Solution, Status
@@ -68,6 +69,8 @@ class Fitter:
     closed_loop: bool = False
     repeated: bool = False
     """See `Evidence.repeated`."""
+    unsearched: list[Stretch] = field(default_factory=list)
+    """Where the stretches are a sample of the training data, much more of it."""
     _layouts: dict[tuple[Any, ...], Windows] = field(default_factory=dict)
 
     @cached_property
@@ -216,8 +219,20 @@ class Fitter:
             surprise=unexplained,
             repeated=self.repeated,
         )
+        if self.runs_away(model, stride):
+            evidence = replace(evidence, validation=np.inf)
         simulated = weighing.mean_error(misfit, windows.importance)
         return Fit(model, problem.starts, stride, evidence, simulated)
+
+    def runs_away(self, model: Model, stride: int) -> bool:
+        """Whether a nonlinear model blows up on training data that it was not fitted to."""
+        if not (model.units and self.unsearched):
+            return False
+        windows = self._laid_out("unsearched", self.unsearched, model.sampling, stride)
+        stepper, starts = model.stepper(windows.step), windows.initial @ model.start.T
+        _, outputs = march(stepper, starts, windows.drive, windows.steps)
+        self.effort.charge(seconds_to_march(stepper, *windows.drive.shape[:2]))
+        return not np.abs(outputs).max() < _LARGEST_MISFIT
 
     def validation_misfit(self, model: Model) -> tuple[Windows, np.ndarray]:
         """Run the validation records freely, just as `predict` would."""

@@ -20,6 +20,7 @@ from lfno.identify.rigs.windows import Stretch, cut
 _WINDOW, _SHORTEST_WINDOW, _WINDOW_VALUES = 2048, 256, 2**13
 _SEARCHED_VALUES, _FEWEST_TIMES = 2**14, 2**11  # Of continuous records.
 _SAMPLED_RECORDS = 8  # So many share the searched data, so that each level of input is among them.
+_UNSEARCHED_VALUES, _UNSEARCHED_WINDOW = 2**20, 8192  # Marching these costs about one Jacobian.
 _SAMPLE_TIMES, _FEWEST_SAMPLES, _LONGEST_SAMPLE = 6144, 12, 4096  # Of samples that start alike.
 _COMPARED = 512  # Samples that the varied ones are picked from.
 _VALIDATED_TIMES, _MOST_VALIDATED, _MOST_ESTIMATED = 2**16, 32, 8
@@ -45,11 +46,14 @@ def plan(
     stride = stride_for_the_band(whole, continuous=own_starts)
     while stride > max(min(given.get("max_step", stride), longest_stride), 1):
         stride //= 2
+    unsearched: list[Stretch] = []
     if own_starts:
         times = max(_SEARCHED_VALUES // outputs, _FEWEST_TIMES)
         window = min(_WINDOW, max(_WINDOW_VALUES // outputs, _SHORTEST_WINDOW))
         if sum(map(len, train)) > times * stride:
             window = min(window, times // min(len(train), _SAMPLED_RECORDS))
+            most = _UNSEARCHED_VALUES // (outputs + train[0].inputs.shape[1])
+            unsearched = cut(train, _UNSEARCHED_WINDOW * stride, most * stride)
         stretches = cut(train, window * stride, times * stride)
     else:
         stretches = _varied(train, stride)
@@ -69,7 +73,8 @@ def plan(
     random, noise = np.random.default_rng(seed), Noise.white(outputs)
     fitter = Fitter(stretches, checked, own_starts, noise, effort, random, tolerance, band, given)
     repeated = all(any(occurs_in(x, y) for y in train if y.periodic) for x in checked)
-    return replace(fitter, closed_loop=closed_loop, repeated=repeated), stride
+    fitter = replace(fitter, closed_loop=closed_loop, repeated=repeated, unsearched=unsearched)
+    return fitter, stride
 
 
 def cleaned(records: Sequence[Record], *, own_starts: bool) -> list[Record]:

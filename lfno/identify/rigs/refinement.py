@@ -86,7 +86,8 @@ class RigRefinement(Refinement):
             after = replace(after, model=centred(after.simulate()))
         after = after.with_first_start()
         validation = fitter.validation_error(after.model)
-        if not validation < _OVERFITTED * progress.least_validation:
+        is_overfitted = not validation < _OVERFITTED * progress.least_validation
+        if is_overfitted or fitter.runs_away(after.model, self.stride):
             progress.idle = _PATIENCE
             return progress.loss, False
         conversion.write(after.simulate(), self.operator, self.sample_step)
