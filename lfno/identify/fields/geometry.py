@@ -51,7 +51,8 @@ def boundaries(shots: Shots, noise: float) -> list[Options]:
 
 def _ends(shots: Shots, axis: int, noise: float) -> list[Options]:
     series = shots.target[:, :, 1:].movedim(3 + axis, -1)
-    joined, doubtful = [], []
+    joined: list[Options] = []
+    doubtful: list[Options] = []
     apart, close = _power(series[..., 0] - series[..., -1]), _REPEATED**2 * _power(series.diff())
     readings = [True, False] if apart <= close else [False]
     if close < apart <= close + 2 * _noise_power(noise, series[..., 0].numel()):

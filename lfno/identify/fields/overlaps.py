@@ -1,5 +1,8 @@
 """Samples that are windows of one trajectory, and so hold the same noise several times over."""
 
+from dataclasses import replace
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -40,8 +43,8 @@ def joined(samples: Trajectories) -> Trajectories:
     if samples.mask is not None:
         mask &= samples.mask[windows, frames]
     series = samples.tensors(("response", "forcing")).items()
-    whole = {role: x[windows, :, frames].movedim(1, 2) for role, x in series}
-    return Trajectories(**samples[windows[:, 0]].tensors() | whole | {"mask": mask})
+    whole: dict[str, Any] = {role: x[windows, :, frames].movedim(1, 2) for role, x in series}
+    return replace(samples[windows[:, 0]], mask=mask, **whole)
 
 
 def _chains(samples: Trajectories) -> list[Chain]:

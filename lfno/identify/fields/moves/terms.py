@@ -65,7 +65,8 @@ class FinerProfiles(FieldMove):
     rank, changes = 15, ("terms",)
 
     def propose(self, fitter: Fitter, model: Model) -> Iterator[Model]:
-        present, finer = model.equation.keys(), {}
+        present = model.equation.keys()
+        finer: dict[Entry, Group] = {}
         for group in sorted(fitter.library(model.operator), key=len):
             if group[0] in present and not present >= set(group):
                 finer.setdefault(group[0], group)
