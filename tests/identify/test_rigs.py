@@ -266,7 +266,7 @@ def test_a_search_ends_soon_once_only_noise_is_left(identified):
 
 def test_a_model_that_blows_up_on_unsearched_training_data_is_refused():
     forcing = noise(0, 40_000)
-    forcing[35_000:35_100] = 60.0  # Far past all that the search is given.
+    forcing[37_000:37_100] = 60.0  # Far past all that the search is given.
     record, given = record_of(forcing, mode(forcing)), {"interpolation": "hold"}
     options = {"effort": Effort(), "seed": 0, "tolerance": 0.0, "band": 1.0, "given": given}
     fitter, _ = planning.plan([record], [record.between(0, 500)], own_starts=True, **options)
