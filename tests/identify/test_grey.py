@@ -28,7 +28,7 @@ def known(t, y, f):
     return linear(t, y, f, 2.0, 1.2, 80.0)
 
 def not_finite(t, y, f, rate=1.0):
-    return y[1], rate * np.log(y[1] - 1)
+    return y[1], f + rate * np.log(y[1] - 1)
 
 def drive(t, y, f, mass=30.0, viscous=100.0, dry=10.0, offset=0.0):
     return y[1], (35.15 * f - viscous * y[1] - dry * np.sign(y[1]) - offset) / mass

@@ -11,12 +11,13 @@ from lfno.dynamics import element
 from lfno.dynamics.element import Element, elements
 from lfno.dynamics.maths import tanh
 from lfno.identify.rigs import move as move_list
-from lfno.identify.rigs.move import move, moves
+from lfno.identify.rigs.move import move
+from lfno.plugins import import_all
 
 
 @pytest.fixture(autouse=True)
 def forgotten_afterwards(monkeypatch):
-    elements(), moves(None)  # The shipped ones register themselves first.
+    elements(), import_all("lfno.identify.rigs.moves")  # The shipped ones register first.
     for module in (element, move_list):
         monkeypatch.setattr(module, "_defined", dict(module._defined))
 

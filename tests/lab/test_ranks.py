@@ -31,7 +31,9 @@ FITS = {
 
 def assert_same(one, other):
     weights = [checkpoint.read(folder / "last.ckpt")["state_dict"] for folder in (one, other)]
-    assert_close(*weights, rtol=1e-5, atol=1e-7)
+    # A coefficient that is not fitted has NaN for its deviation. Nothing else may have.
+    assert all(x.isfinite().all() for name, x in weights[0].items() if "deviations" not in name)
+    assert_close(*weights, rtol=1e-5, atol=1e-7, equal_nan=True)
     metrics = [json.loads((folder / "metrics.json").read_text()) for folder in (one, other)]
     for name in ("test/rel_l2", "test/rmse", "test/max_error", "val/rel_l2", "train/steps"):
         assert metrics[0][name] == pytest.approx(metrics[1][name], rel=1e-4)
