@@ -8,13 +8,12 @@ from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar, cast
 from weakref import WeakKeyDictionary
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lfno.core.kernel_cache import keep_on_disk
-from lfno.core.threads import safely_parallel
+from lfno.core.kernel_compiler import Kernel
 from lfno.core.threads import share_threads as share_threads
 
 P = ParamSpec("P")
@@ -26,23 +25,17 @@ _remembered: WeakKeyDictionary[nn.Module, tuple[Any, Any]] = WeakKeyDictionary()
 _plain = ContextVar("plain", default=False)
 
 
-def kernel(*, parallel: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile a function with numba on first use, and keep the result on disk.
 
-    A kernel may take other kernels as arguments. A `parallel` one is called from Python only.
+    A kernel may take other kernels as arguments.
     """
     options = {"nogil": True, "fastmath": FAST_MATH, "error_model": "numpy"} | options
 
-    def compiled(function: Callable[..., Any], **more: Any) -> Any:
-        result = numba.njit(**options, **more)(function)
-        keep_on_disk(result)
-        return result
-
     def decorate(function: Callable[..., Any]) -> Any:
-        if not parallel:
-            return compiled(function)
-        forms = compiled(function, parallel=True), compiled(function)
-        return wraps(function)(safely_parallel(*forms))
+        compiled = Kernel(function, options)
+        keep_on_disk(compiled)
+        return compiled
 
     return decorate
 

@@ -33,7 +33,8 @@ def keep_on_disk(compiled: Any) -> None:
             function.__qualname__ += f"_{_digest(held)}"
         # A stored signature finds the kernels among its arguments again by this name.
         place = function.__module__, function.__qualname__, function.__code__.co_firstlineno
-        compiled._set_uuid(_digest(place, stamp, compiled.targetoptions.get("parallel")))
+        compiled._set_uuid(_digest(place, stamp))
+        compiled.callee._set_uuid(_digest(place, stamp, "callee"))
         compiled._cache = _KernelCache(compiled, stamp)
 
 

@@ -2,46 +2,35 @@
 
 import os
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
-from typing import Any
 
 import numba
 import torch
 
-_next_call = threading.local()
 _workqueue = threading.Lock()
 _pool_is_lost = False
 
 
 def share_threads(jobs: int | None = None) -> int:
-    """Give the next kernel as many threads as torch has, or as there are jobs, and count them."""
+    """Return the parts to cut a kernel's work into: torch's threads, or fewer for fewer jobs."""
     threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
-    _next_call.threads = threads if jobs is None else min(threads, max(jobs, 1))
-    return _next_call.threads
+    return threads if jobs is None else min(threads, max(jobs, 1))
 
 
-def safely_parallel(parallel: Callable[..., Any], serial: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a function that runs a kernel's parallel form, or after a fork its serial one."""
+def threads_for(parts: int) -> AbstractContextManager[int]:
+    """Hold the threads that may run a kernel's parts, and count them."""
+    # This layer, the usual one on macOS, aborts the process when two threads enter it.
+    is_exclusive = _start_pool() == "workqueue"
+    threads = 1 if _pool_is_lost else min(parts, numba.config.NUMBA_NUM_THREADS)
+    return _one_caller_at_a_time(threads) if is_exclusive and threads > 1 else nullcontext(threads)
 
-    def run(*arguments: Any) -> Any:
-        if _pool_is_lost:
-            return serial(*arguments)
-        threads = getattr(_next_call, "threads", None) or share_threads()
-        _next_call.threads = None
-        # This layer, the usual one on macOS, aborts the process when two threads enter it.
-        with _workqueue if _start_pool() == "workqueue" else nullcontext():
-            callers_own = numba.get_num_threads()
-            if callers_own == threads:
-                return parallel(*arguments)
-            numba.set_num_threads(threads)
-            try:
-                return parallel(*arguments)
-            finally:
-                numba.set_num_threads(callers_own)
 
-    return run
+@contextmanager
+def _one_caller_at_a_time(threads: int) -> Iterator[int]:
+    with _workqueue:
+        yield threads
 
 
 @cache

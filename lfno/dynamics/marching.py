@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lfno.core.dispatch import kernel
-from lfno.dynamics.lanes import LANES, as_floats, gather, inlined, internal, loop, widened
+from lfno.dynamics.lanes import LANES, as_floats, gather, inlined, loop, widened
 from lfno.dynamics.step import (
     Derivatives,
     Stages,
@@ -92,7 +92,7 @@ class Lockstep(NamedTuple):
     stages: Stages
 
 
-@internal
+@kernel()
 def new_lockstep(model: Stepper, inputs: int) -> Lockstep:
     """Allocate what `advance_rows` writes."""
     drive = widened(np.zeros((3, inputs)))

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from lfno.core.dispatch import kernel
 from lfno.dynamics.element import Element
-from lfno.dynamics.lanes import LANES, inlined, internal, lanes, loop, widened
+from lfno.dynamics.lanes import LANES, inlined, lanes, loop, widened
 from lfno.dynamics.state_space import SLOTS
 
 
@@ -129,14 +129,14 @@ def new_derivatives(model: Stepper) -> Derivatives:
     )
 
 
-@internal
+@kernel()
 def stages_in_lanes(model: Stepper) -> Stages:
     """`new_stages`, for a state that holds lanes."""
     features, slopes, known = new_stages(model)
     return Stages(widened(features), widened(slopes), widened(known))
 
 
-@internal
+@kernel()
 def derivatives_in_lanes(model: Stepper) -> Derivatives:
     """`new_derivatives`, for a state that holds lanes."""
     room = new_derivatives(model)

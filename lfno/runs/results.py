@@ -1,5 +1,6 @@
 """The end of a fit: testing its best weights, and recording the results."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ from lfno.runs import presets
 from lfno.runs.scoring import Results, print_results, score
 from lfno.training import OperatorModule, tracking
 from lfno.training.curve import append_row
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -55,9 +58,17 @@ def conclude(
     if model.stopped:
         of_the_fit["search/stopped"] = model.stopped
     metrics = results.metrics() | of_the_fit
-    model.calibrate()
+    _calibrate(model)
     record(run, model.surrogate, metrics)
     return Report(results, metrics, results.metrics(quote_readings=False) | of_the_fit)
+
+
+def _calibrate(model: OperatorModule) -> None:
+    """Measure the error bars. Whatever stops that must not cost a finished fit its results."""
+    try:
+        model.calibrate()
+    except Exception as error:
+        log.warning("This model has no error bars, since measuring them failed: %r", error)
 
 
 def draw_curve(run: Run, score: Score) -> None:

@@ -9,20 +9,20 @@ import numpy as np
 import pytest
 from numba.core.caching import _CacheLocator
 
-from lfno.core.dispatch import kernel, share_threads
+from lfno.core.parallel import parallel_kernel
 
 KERNELS = """
-import numba
 from lfno.core.dispatch import kernel
+from lfno.core.parallel import parallel_kernel
 from .helper import scaled
 
 @kernel()
 def apply(law, x):
     return law(x)
 
-@kernel(parallel=True)
-def fill(values):
-    for index in numba.prange(len(values)):
+@parallel_kernel
+def fill(part, parts, values):
+    for index in range(part, len(values), parts):
         values[index] = scaled(1.0)
 
 def shifted_by(shift):
@@ -42,7 +42,7 @@ def scaled(x):
 CACHED = """
 import numpy as np
 from plant.kernels import apply, fill, scaled, shifted_by
-fill(values := np.zeros(1))
+fill(2, values := np.zeros(1))
 results = [apply(law, 1.0) for law in (scaled, shifted_by(10), shifted_by(20), scaled)]
 print(values[0], *results, apply.stats.cache_hits.total(), apply.stats.cache_misses.total())
 """
@@ -52,7 +52,7 @@ from concurrent.futures import ThreadPoolExecutor
 from plant.kernels import fill
 
 def job(_):
-    fill(values := np.zeros(200_000))
+    fill(2, values := np.zeros(200_000))
     return float(torch.from_numpy(values).mean())
 
 with ThreadPoolExecutor(2) as threads:
@@ -92,17 +92,18 @@ def test_two_threads_and_a_forked_worker_all_get_the_result(python, layer):
     assert python(SHARED, gain=3, NUMBA_THREADING_LAYER=layer) == [3, 3, 3]
 
 
-def count_threads(counts):
-    for index in numba.prange(len(counts)):
-        counts[index] = numba.get_num_threads()
+def number_the_parts(part, parts, numbers, size):
+    numbers[part] = np.zeros(size)[0] + 10 * parts + part
 
 
-def test_a_kernel_runs_with_nowhere_to_write_and_leaves_the_callers_thread_count(monkeypatch):
+def test_parts_run_with_nowhere_to_write_and_report_a_lack_of_memory(monkeypatch):
     def read_only(locator):
         raise PermissionError
 
     monkeypatch.setattr(_CacheLocator, "ensure_cache_path", read_only)
-    counts = np.zeros(1)
-    share_threads(jobs=1)
-    kernel(parallel=True)(count_threads)(counts)
-    assert counts[0] == 1 and numba.get_num_threads() == numba.config.NUMBA_NUM_THREADS
+    numbers, run = np.zeros(3), parallel_kernel(number_the_parts)
+    run(3, numbers, 1)
+    assert numbers.tolist() == [30, 31, 32]
+    with pytest.raises(MemoryError):
+        run(3, numbers, 2**58)
+    assert numba.get_num_threads() == numba.config.NUMBA_NUM_THREADS

@@ -5,7 +5,6 @@ The hidden layer never leaves the cache. A bias is the weight of one more input,
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -26,6 +25,7 @@ from lfno.core.cpu.tiles import (
     write,
 )
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
+from lfno.core.parallel import parallel_kernel
 
 _UNITS = 16
 _Arrays = tuple[np.ndarray, ...]
@@ -56,20 +56,8 @@ class FusedNetwork(torch.autograd.Function):
         return None, None, for_signal, *weight_and_bias(sums[0]), *weight_and_bias(sums[1])
 
 
-@kernel(parallel=True)
-def _forward(threads: int, kind: int, residual: bool, arrays: _Arrays, result: np.ndarray) -> None:
-    for thread in numba.prange(threads):
-        _forward_share(np.int64(thread), threads, kind, residual, arrays, result)
-
-
-@kernel(parallel=True)
-def _backward(threads: int, kind: int, residual: bool, arrays: _Arrays, results: _Arrays) -> None:
-    for thread in numba.prange(threads):
-        _backward_share(np.int64(thread), threads, kind, residual, arrays, results)
-
-
-@kernel()
-def _forward_share(
+@parallel_kernel
+def _forward(
     thread: int, threads: int, kind: int, residual: bool, arrays: _Arrays, result: np.ndarray
 ) -> None:
     signal, offsets = arrays[0], arrays[4]
@@ -90,8 +78,8 @@ def _forward_share(
         write(y, result[sample], start)
 
 
-@kernel()
-def _backward_share(
+@parallel_kernel
+def _backward(
     thread: int, threads: int, kind: int, residual: bool, arrays: _Arrays, results: _Arrays
 ) -> None:
     signal, (gradient, for_signal, for_first, for_second) = arrays[0], results

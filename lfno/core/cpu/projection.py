@@ -6,7 +6,6 @@ synthesis to that map. Signals are (batch, channel, row, point).
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -29,6 +28,7 @@ from lfno.core.cpu.tiles import (
     write_row,
 )
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
+from lfno.core.parallel import parallel_kernel
 from lfno.errors import InputError
 
 _Arrays = tuple[np.ndarray, ...]
@@ -100,26 +100,8 @@ def _analysed(
     return coefficients, mapped
 
 
-@kernel(parallel=True)
-def _split(threads: int, kind: int, arrays: _Arrays) -> None:
-    for thread in numba.prange(threads):
-        _split_share(np.int64(thread), threads, kind, arrays)
-
-
-@kernel(parallel=True)
-def _split_back(threads: int, kind: int, arrays: _Arrays) -> None:
-    for thread in numba.prange(threads):
-        _split_back_share(np.int64(thread), threads, kind, arrays)
-
-
-@kernel(parallel=True)
-def _merge(threads: int, add: bool, arrays: _Arrays) -> None:
-    for thread in numba.prange(threads):
-        _merge_share(np.int64(thread), threads, add, arrays)
-
-
-@kernel()
-def _split_share(thread: int, threads: int, kind: int, arrays: _Arrays) -> None:
+@parallel_kernel
+def _split(thread: int, threads: int, kind: int, arrays: _Arrays) -> None:
     signal, local, analysis, coefficients, mapped = arrays
     channels, (tiles, columns, count) = signal.shape[1], analysis.shape
     rows, jobs = _jobs(signal, columns, thread, threads)
@@ -136,8 +118,8 @@ def _split_share(thread: int, threads: int, kind: int, arrays: _Arrays) -> None:
         _write(sums, coefficients[sample], first, 0)
 
 
-@kernel()
-def _merge_share(thread: int, threads: int, add: bool, arrays: _Arrays) -> None:
+@parallel_kernel
+def _merge(thread: int, threads: int, add: bool, arrays: _Arrays) -> None:
     coefficients, synthesis, result = arrays
     channels, (tiles, count, columns) = result.shape[1], synthesis.shape
     rows, jobs = _jobs(result, columns, thread, threads)
@@ -151,8 +133,8 @@ def _merge_share(thread: int, threads: int, add: bool, arrays: _Arrays) -> None:
             _write(y, result[sample], first, index * columns)
 
 
-@kernel()
-def _split_back_share(thread: int, threads: int, kind: int, arrays: _Arrays) -> None:
+@parallel_kernel
+def _split_back(thread: int, threads: int, kind: int, arrays: _Arrays) -> None:
     signal, weight, analysis, for_coefficients, for_local, for_signal, for_weight = arrays
     (outputs, channels), (tiles, count, columns) = weight.shape, analysis.shape
     rows, jobs = _jobs(signal, columns, thread, threads)

@@ -7,7 +7,6 @@ time n, and row 0 continues the first step backwards in a line, as the quadratur
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,6 +15,7 @@ from torch.autograd.function import once_differentiable
 from lfno.core.cpu.lanes import LANES, load, splat, store
 from lfno.core.cpu.tiles import POINTS, accumulate, product, share, tile
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
+from lfno.core.parallel import parallel_kernel
 
 _Array = np.ndarray
 _Arrays = tuple[np.ndarray, ...]
@@ -56,22 +56,8 @@ class Recurrence(torch.autograd.Function):
         return for_signal, *(torch.from_numpy(partial.sum(0)) for partial in sums), None, None
 
 
-@kernel(parallel=True)
-def _forward(threads: int, together: int, arrays: _Arrays, result: _Array) -> None:
-    for thread in numba.prange(threads):
-        _forward_share(np.int64(thread), threads, together, arrays, result)
-
-
-@kernel(parallel=True)
-def _backward(threads: int, together: int, arrays: _Arrays, results: _Arrays) -> None:
-    for thread in numba.prange(threads):
-        _backward_share(np.int64(thread), threads, together, arrays, results)
-
-
-@kernel()
-def _forward_share(
-    thread: int, threads: int, together: int, arrays: _Arrays, result: _Array
-) -> None:
+@parallel_kernel
+def _forward(thread: int, threads: int, together: int, arrays: _Arrays, result: _Array) -> None:
     signal, poles, gain, analysis, synthesis = arrays
     rows = signal.shape[2] + 2
     x, y, alpha = tile(rows, LANES), tile(rows, LANES), tile(len(gain), LANES)
@@ -87,10 +73,8 @@ def _forward_share(
         _scatter(y, result, first, series, together)
 
 
-@kernel()
-def _backward_share(
-    thread: int, threads: int, together: int, arrays: _Arrays, results: _Arrays
-) -> None:
+@parallel_kernel
+def _backward(thread: int, threads: int, together: int, arrays: _Arrays, results: _Arrays) -> None:
     signal, poles, gain, analysis, synthesis = arrays
     gradient, for_signal, for_poles, for_gain = results
     rows = signal.shape[2] + 2

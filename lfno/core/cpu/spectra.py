@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,6 +19,7 @@ from lfno.core.cpu.lanes import (
 )
 from lfno.core.cpu.tiles import read_row, share, tile, write_row
 from lfno.core.dispatch import as_array, kernel, share_threads
+from lfno.core.parallel import parallel_kernel
 
 _Arrays = tuple[np.ndarray, ...]
 
@@ -89,14 +89,8 @@ def _contract(
     return result
 
 
-@kernel(parallel=True)
-def _products(threads: int, conjugate: bool, add: bool, plan: np.ndarray, arrays: _Arrays) -> None:
-    for thread in numba.prange(threads):
-        _products_share(np.int64(thread), threads, conjugate, add, plan, arrays)
-
-
-@kernel()
-def _products_share(
+@parallel_kernel
+def _products(
     thread: int, threads: int, conjugate: bool, add: bool, plan: np.ndarray, arrays: _Arrays
 ) -> None:
     """`plan` has the counts of group, row, column and inner index, then each array's steps."""

@@ -7,7 +7,6 @@ is built. Within the adjoint, gradients are conjugates of torch's, so that the c
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -28,6 +27,7 @@ from lfno.core.cpu.tiles import (
     write,
 )
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
+from lfno.core.parallel import parallel_kernel
 
 _Arrays = tuple[np.ndarray, ...]
 
@@ -88,20 +88,8 @@ class Transient(torch.autograd.Function):
         return None, for_signal, *weight_and_bias(totals[0]), *for_decays, None
 
 
-@kernel(parallel=True)
-def _forward(threads: int, kind: int, tables: _Arrays, arrays: _Arrays) -> None:
-    for thread in numba.prange(threads):
-        _forward_share(np.int64(thread), threads, kind, tables, arrays)
-
-
-@kernel(parallel=True)
-def _backward(threads: int, kind: int, tables: _Arrays, arrays: _Arrays) -> None:
-    for thread in numba.prange(threads):
-        _backward_share(np.int64(thread), threads, kind, tables, arrays)
-
-
-@kernel()
-def _forward_share(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Arrays) -> None:
+@parallel_kernel
+def _forward(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Arrays) -> None:
     signal, weights, weight, bias, moment, response = arrays
     by_input: Powers = tables[0], tables[1], tables[2]
     by_output: Powers = tables[3], tables[4], tables[5]
@@ -133,8 +121,8 @@ def _forward_share(thread: int, threads: int, kind: int, tables: _Arrays, arrays
         write(y, response[sample], 0)
 
 
-@kernel()
-def _backward_share(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Arrays) -> None:
+@parallel_kernel
+def _backward(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Arrays) -> None:
     signal, weights, weight, moment, gradient, for_signal, for_local, for_z, for_weights = arrays
     by_input: Powers = tables[0], tables[1], tables[2]
     by_output: Powers = tables[3], tables[4], tables[5]
