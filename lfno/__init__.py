@@ -17,6 +17,7 @@ from lfno.errors import (
 
 if TYPE_CHECKING:
     from lfno.core.dispatch import plain_definitions as plain_definitions
+    from lfno.core.neighbours import sharing_cores as sharing_cores
     from lfno.core.pole_residue import PoleResidue as PoleResidue
     from lfno.core.spectral import SpectralConv as SpectralConv
     from lfno.dynamics.field_picard import FieldPicard as FieldPicard
@@ -60,6 +61,7 @@ _HOMES = {
     "load": "inference.checkpoint",
     "plain_definitions": "core.dispatch",
     "save": "inference.checkpoint",
+    "sharing_cores": "core.neighbours",
 }
 OPERATORS = tuple(
     name for name, home in _HOMES.items() if home.startswith(("operators.", "dynamics."))

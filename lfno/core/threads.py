@@ -11,6 +11,7 @@ import torch
 
 _workqueue = threading.Lock()
 _pool_is_lost = False
+_limits = [numba.config.NUMBA_NUM_THREADS]
 
 
 def share_threads(jobs: int | None = None) -> int:
@@ -23,8 +24,18 @@ def threads_for(parts: int) -> AbstractContextManager[int]:
     """Hold the threads that may run a kernel's parts, and count them."""
     # This layer, the usual one on macOS, aborts the process when two threads enter it.
     is_exclusive = _start_pool() == "workqueue"
-    threads = 1 if _pool_is_lost else min(parts, numba.config.NUMBA_NUM_THREADS)
+    threads = 1 if _pool_is_lost else min(parts, *_limits)
     return _one_caller_at_a_time(threads) if is_exclusive and threads > 1 else nullcontext(threads)
+
+
+@contextmanager
+def kept_to(threads: int) -> Iterator[None]:
+    """Run every kernel's parts on at most so many threads."""
+    _limits.append(threads)
+    try:
+        yield
+    finally:
+        _limits.remove(threads)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import logging
 import joblib
 import torch
 
+from lfno.core.neighbours import sharing_cores
 from lfno.inference.surrogate import Surrogate
 from lfno.reporting.run import Run
 from lfno.runs import auto_options, resume
@@ -19,6 +20,11 @@ def fit_run(request: Request, *, one_device: bool = False) -> tuple[Run, Surroga
     """Return the finished run and its best surrogate. Wrong options leave no folder behind."""
     _show_log()
     _keep_to_the_quota()
+    with sharing_cores():
+        return _carry_out(request, one_device=one_device)
+
+
+def _carry_out(request: Request, *, one_device: bool) -> tuple[Run, Surrogate]:
     request, stored = resume.resolve(request)
     request = auto_options.settled(request, stored)
     if auto_options.is_auto(request):

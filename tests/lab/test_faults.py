@@ -210,3 +210,10 @@ def test_a_preconditioned_fit_resumes_only_as_one(lfno_cli, refusal, tmp_path):
     assert "preconditioned" in refusal(*resume, "--model.precondition false")
     lfno_cli(*resume)
     assert json.loads((tmp_path / "metrics.json").read_text())["train/steps"] == 6
+
+
+def test_a_fit_keeps_its_results_when_its_error_bars_fail(lfno_cli, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("lfno.inference.uncertainty.Uncertainty.of", lambda *_: 1 / 0)
+    lfno_cli(FIT, "--trainer.max_epochs 1 --run_dir", tmp_path)
+    assert lfno.load(tmp_path).metrics["test/rel_l2"] == error(tmp_path)
+    assert "no error bars" in capsys.readouterr().err
