@@ -6,11 +6,10 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
-from lfno.core.cpu.lanes import LANES
-from lfno.core.cpu.recurrence import Recurrence, side_by_side
+from lfno.core.cpu.recurrence import Recurrence, in_lanes, with_one_tap
 from lfno.core.dispatch import constant, full_precision, remembered, tuned_float32
+from lfno.core.exponentials import as_pairs
 from lfno.core.green import GreenFunction
 from lfno.core.poles import Part, PoleBank, discretised, green_function
 
@@ -52,21 +51,25 @@ class ChannelFilters(nn.Module):
         """Return each layer's filter for tensors with the grid, dtype and device of `signal`."""
         with full_precision(signal) as signal:
             tuned = part == "full" and tuned_float32(signal)
-            return remembered(self, self._filters, signal.shape[2], step, part, tuned)
+            return remembered(self, self._filters, signal.shape[2:], step, part, tuned)
 
     def recurrences(self, step: float) -> Tensor:
         """Return exp(μΔt) - 1 and the three taps of each pole, as (layer × channel, pole, 4)."""
         z, taps = discretised(*self._poles_and_residues(), step)
         return torch.cat([torch.expm1(z)[:, 0], taps[:, 0, 0, 0]], dim=1).mT
 
-    def _filters(self, length: int, step: float, part: Part, tuned: bool) -> list[Filter]:
-        like = self.departure
+    def _filters(self, grid: torch.Size, step: float, part: Part, tuned: bool) -> list[Filter]:
+        like, length, points = self.departure, grid[0], math.prod(grid[1:])
         harmonics = 0 if self.causal else like.shape[1]  # Those that the whole window measures.
         gain = torch.view_as_complex(like[:, :0]) if self.causal else self._gain()
         basis = _harmonics(length, harmonics, step / self.duration, like.dtype, like.device)
         if tuned:
-            pairs = zip(self._in_lanes(self.recurrences(step)), self._in_lanes(gain), strict=True)
-            return [partial(_by_recurrence, *pair, *basis) for pair in pairs]
+            poles, direct = with_one_tap(self.recurrences(step))
+            layers = (
+                in_lanes(weights.unflatten(0, (self.layers, -1)), points).unbind()
+                for weights in (as_pairs(poles), direct, as_pairs(gain))
+            )
+            return [partial(_by_recurrence, (*x, *basis)) for x in zip(*layers, strict=True)]
         z, taps = discretised(*self._poles_and_residues(), step)
         greens = green_function(z, taps, length, part, real=True).chunk(self.layers)
         if self.causal:
@@ -95,12 +98,6 @@ class ChannelFilters(nn.Module):
         gains = decay * (1 + frequencies.sign()) * self._gain()[:, None, None, None]
         return torch.cat([poles, resonators], dim=-1), torch.cat([residues, gains], dim=-1)
 
-    def _in_lanes(self, values: Tensor) -> tuple[Tensor, ...]:
-        """Split complex (layer × channel, ..., n) into real (..., 2 n, channel) for each layer."""
-        pairs = torch.view_as_real(values).flatten(-2).unflatten(0, (self.layers, -1))
-        together = side_by_side(width := pairs.shape[1])
-        return pad(pairs.movedim(1, -1), (0, -width % together)).tile(LANES // together).unbind()
-
 
 def _by_convolution(
     green: GreenFunction, gain: Tensor | None, analysis: Tensor, synthesis: Tensor, signal: Tensor
@@ -116,11 +113,9 @@ def _by_convolution(
         return filtered.reshape(series.shape).movedim((-2, -1), (1, 2))
 
 
-def _by_recurrence(
-    poles: Tensor, gain: Tensor, analysis: Tensor, synthesis: Tensor, signal: Tensor
-) -> Tensor:
+def _by_recurrence(weights: tuple[Tensor, ...], signal: Tensor) -> Tensor:
     columns = signal.float().reshape(*signal.shape[:3], math.prod(signal.shape[3:]))
-    return Recurrence.apply(columns, poles, gain, analysis, synthesis).view(signal.shape)
+    return Recurrence.apply(columns, *weights).view(signal.shape)
 
 
 @constant

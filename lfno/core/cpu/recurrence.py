@@ -1,8 +1,8 @@
 """`ChannelFilters` in float32, as one recurrence per pole with the series side by side in lanes.
 
-A pole's state follows s[n] = s[n-1] + ρ s[n-1] + a x[n] + b x[n-1] + c x[n-2] from s[0] = 0.
-Keeping ρ = exp(μΔt) - 1 apart from the 1 preserves slow poles in float32. Row n + 1 of a tile is
-time n, and row 0 continues the first step backwards in a line, as the quadrature in `green` does.
+A pole's state follows v[n] = v[n-1] + ρ v[n-1] + g x[n-2] from v[1] = p x[0] + q x[1]. The output
+is y[n] = x[n] + d x[n] + e x[n-1] + Re Σ v[n], from y[0] = x[0]. Keeping ρ = exp(μΔt) - 1 apart
+from the 1 preserves slow poles in float32.
 """
 
 from typing import Any
@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
 
-from lfno.core.cpu.lanes import LANES, load, splat, store
+from lfno.core.cpu.lanes import LANES, load, load_some, splat, store, store_some
 from lfno.core.cpu.tiles import POINTS, accumulate, product, share, tile
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
 from lfno.core.parallel import parallel_kernel
@@ -21,28 +22,50 @@ _Array = np.ndarray
 _Arrays = tuple[np.ndarray, ...]
 
 
-def side_by_side(channels: int) -> int:
-    """Return how many channels lie together in the lanes. Further series fill the rest."""
-    return min(LANES, 1 << (channels - 1).bit_length())
+def with_one_tap(recurrences: Tensor) -> tuple[Tensor, Tensor]:
+    """Turn (..., pole, 4), as `InPieces` takes it, into each pole's ρ, g, p and q, and d and e.
+
+    Two of a pole's three taps act at once, so all poles can share them.
+    """
+    rho, a, b, c = recurrences.unbind(-1)
+    carried = a + a * rho
+    e = carried + b
+    poles = torch.stack([rho, e + e * rho + c, 2 * c - carried, -c], dim=-1)
+    return poles, torch.stack([a, e], dim=-1).sum(-2).real
+
+
+def in_lanes(values: Tensor, points: int) -> Tensor:
+    """Lay the channels of (layer, channel, ...) out last, as the kernels' lanes will hold them."""
+    values = values.movedim(1, -1)
+    together = _side_by_side(channels := values.shape[-1], points)
+    groups = pad(values, (0, -channels % together)).unflatten(-1, (-1, 1, together))
+    return groups.expand(*groups.shape[:-2], LANES // together, -1).flatten(-3).contiguous()
+
+
+def _side_by_side(channels: int, points: int) -> int:
+    """Return how many channels lie together in the lanes. Further series fill the rest.
+
+    A field fills them with its points, which are neighbours in memory.
+    """
+    return 1 if points >= LANES else min(LANES, 1 << (channels - 1).bit_length())
 
 
 class Recurrence(torch.autograd.Function):
     """Filter (batch, channel, time, point).
 
-    `poles` is (pole, 8, channel): ρ, a, b and c as real pairs. `gain` is (2 harmonics, channel),
-    also in pairs. Both have their channels padded to `side_by_side`, and repeated to fill the
-    lanes. `analysis` is (2 harmonics, time) and `synthesis` is (time, 2 harmonics).
+    `poles` is (pole, 8, lane) and `gain` is (2 harmonics, lane), both in real pairs, and `direct`
+    is (2, lane). All are `in_lanes`. `analysis` is (2 harmonics, time) and `synthesis` is
+    (time, 2 harmonics).
     """
 
     @staticmethod
-    def forward(
-        ctx: Any, signal: Tensor, poles: Tensor, gain: Tensor, analysis: Tensor, synthesis: Tensor
-    ) -> Tensor:
-        tensors = signal.contiguous(), poles, gain, analysis, synthesis
+    def forward(ctx: Any, signal: Tensor, *weights: Tensor) -> Tensor:
+        """The `weights` are `poles`, `direct`, `gain`, `analysis` and `synthesis`."""
+        tensors = signal.contiguous(), *weights
         ctx.save_for_backward(*tensors)
         result = fresh(*signal.shape)
-        together = side_by_side(signal.shape[1])
-        _forward(share_threads(), together, tuple(map(as_array, tensors)), result.numpy())
+        ctx.together = _side_by_side(signal.shape[1], signal.shape[3])
+        _forward(share_threads(), ctx.together, tuple(map(as_array, tensors)), result.numpy())
         return result
 
     @staticmethod
@@ -50,164 +73,211 @@ class Recurrence(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         arrays, threads = tuple(map(as_array, ctx.saved_tensors)), share_threads()
         for_signal = fresh(*gradient.shape)
-        sums = [np.zeros((threads, *array.shape), np.float32) for array in arrays[1:3]]
-        results = as_array(gradient), for_signal.numpy(), *sums
-        _backward(threads, side_by_side(gradient.shape[1]), arrays, results)
+        sums = [np.zeros((threads, *array.shape), np.float32) for array in arrays[1:4]]
+        _backward(threads, ctx.together, arrays, (as_array(gradient), for_signal.numpy(), *sums))
         return for_signal, *(torch.from_numpy(partial.sum(0)) for partial in sums), None, None
 
 
 @parallel_kernel
 def _forward(thread: int, threads: int, together: int, arrays: _Arrays, result: _Array) -> None:
-    signal, poles, gain, analysis, synthesis = arrays
-    rows = signal.shape[2] + 2
+    signal, poles, direct, gain, analysis, synthesis = arrays
+    rows = max(signal.shape[2], 2)
     x, y, alpha = tile(rows, LANES), tile(rows, LANES), tile(len(gain), LANES)
-    for first, series in _jobs(signal, together, thread, threads):
-        _gather(x, signal, first, series, together)
-        for n in range(rows):
-            store(y, n, 0, load(x, n, 0))
+    groups, runs = _jobs(signal, together)
+    for job in share(groups * runs, thread, threads):
+        group, run = divmod(job, runs)
+        lane = group * LANES
+        _gather(x, signal, group, run, together)
+        d, e = _pair(direct, 0, lane)
+        store(y, 0, 0, load(x, 0, 0))
+        for n in range(1, rows):
+            store(y, n, 0, load(x, n, 0) + (d * load(x, n, 0) + e * load(x, n - 1, 0)))
         for pole in poles:
-            _run(pole, first, x, y, None)
-        product(alpha, analysis, x[1:], False)
-        _rotate(alpha, gain, first, 1.0)
-        product(y[1:], synthesis, alpha, True)
-        _scatter(y, result, first, series, together)
+            _run(pole, lane, x, y)
+        if len(gain):
+            product(alpha, analysis, x, False)
+            _rotate(alpha, gain, lane, 1.0)
+            product(y, synthesis, alpha, True)
+        _scatter(y, result, group, run, together)
 
 
 @parallel_kernel
 def _backward(thread: int, threads: int, together: int, arrays: _Arrays, results: _Arrays) -> None:
-    signal, poles, gain, analysis, synthesis = arrays
-    gradient, for_signal, for_poles, for_gain = results
-    rows = signal.shape[2] + 2
+    signal, poles, direct, gain, analysis, synthesis = arrays
+    gradient, for_signal, for_poles, for_direct, for_gain = results
+    rows = max(signal.shape[2], 2)
     x, dx, dy = tile(rows, LANES), tile(rows, LANES), tile(rows, LANES)
-    real, imaginary = tile(rows, LANES), tile(rows, LANES)
     alpha, dalpha = tile(len(gain), LANES), tile(len(gain), LANES)
-    for first, series in _jobs(signal, together, thread, threads):
-        _gather(x, signal, first, series, together)
-        _gather(dy, gradient, first, series, together)
-        for n in range(rows):
-            store(dx, n, 0, load(dy, n, 0) if n else splat(0))
+    groups, runs = _jobs(signal, together)
+    for job in share(groups * runs, thread, threads):
+        group, run = divmod(job, runs)
+        lane = group * LANES
+        _gather(x, signal, group, run, together)
+        _gather(dy, gradient, group, run, together)
+        _direct_adjoint(direct, lane, x, dy, dx, for_direct[thread])
         for p in range(len(poles)):
-            _run(poles[p], first, x, real, imaginary)
-            _run_adjoint(poles[p], first, x, real, imaginary, dy, dx, for_poles[thread, p])
-        accumulate(dx, 1, 0, 2 * load(dx, 0, 0))
-        accumulate(dx, 2, 0, -1 * load(dx, 0, 0))
-        product(alpha, analysis, x[1:], False)
-        product(dalpha, synthesis.T, dy[1:], False)
-        for k in range(0, len(gain), 2):
-            a, b = load(alpha, k, 0), load(alpha, k + 1, 0)
-            da, db = load(dalpha, k, 0), load(dalpha, k + 1, 0)
-            accumulate(for_gain[thread], k, first, da * a + db * b)
-            accumulate(for_gain[thread], k + 1, first, db * a - da * b)
-        _rotate(dalpha, gain, first, -1.0)
-        product(dx[1:], analysis.T, dalpha, True)
-        _scatter(dx, for_signal, first, series, together)
+            _run_adjoint(poles[p], lane, x, dy, dx, for_poles[thread, p])
+        if len(gain):
+            product(alpha, analysis, x, False)
+            product(dalpha, synthesis.T, dy, False)
+            for k in range(0, len(gain), 2):
+                (a, b), (da, db) = _pair(alpha, k, 0), _pair(dalpha, k, 0)
+                accumulate(for_gain[thread], k, lane, da * a + db * b)
+                accumulate(for_gain[thread], k + 1, lane, db * a - da * b)
+            _rotate(dalpha, gain, lane, -1.0)
+            product(dx, analysis.T, dalpha, True)
+        _scatter(dx, for_signal, group, run, together)
 
 
 @kernel()
-def _run(pole: _Array, first: int, x: _Array, real: _Array, imaginary: _Array | None) -> None:
-    """Record one pole's states, or with no `imaginary` add their real parts to `real`."""
-    rho_re, rho_im, a_re, a_im, b_re, b_im, c_re, c_im = _unpack(pole, first)
-    re = im = splat(0)
-    for n in range(2, len(x) - 1):
-        now, before, earlier = load(x, n, 0), load(x, n - 1, 0), load(x, n - 2, 0)
-        step_re = a_re * now + b_re * before + c_re * earlier + rho_re * re - rho_im * im
-        step_im = a_im * now + b_im * before + c_im * earlier + rho_re * im + rho_im * re
-        re, im = re + step_re, im + step_im
-        if imaginary is None:
-            accumulate(real, n, 0, re)
-        else:
-            store(real, n, 0, re)
-            store(imaginary, n, 0, im)
+def _run(pole: _Array, lane: int, x: _Array, y: _Array) -> None:
+    """Add the real part of one pole's state to `y`."""
+    (rho_re, rho_im), (g_re, g_im) = _pair(pole, 0, lane), _pair(pole, 2, lane)
+    re, im = _start(pole, lane, x)
+    accumulate(y, 1, 0, re)
+    for n in range(2, len(x)):
+        earlier = load(x, n - 2, 0)
+        re, im = (
+            (re + g_re * earlier) + (rho_re * re - rho_im * im),
+            (im + g_im * earlier) + (rho_re * im + rho_im * re),
+        )
+        accumulate(y, n, 0, re)
 
 
 @kernel()
-def _run_adjoint(
-    pole: _Array,
-    first: int,
-    x: _Array,
-    real: _Array,
-    imaginary: _Array,
-    dy: _Array,
-    dx: _Array,
-    dpole: _Array,
+def _direct_adjoint(
+    direct: _Array, lane: int, x: _Array, dy: _Array, dx: _Array, ddirect: _Array
 ) -> None:
-    """Carry the states' gradient (re, im) back through time."""
-    rho_re, rho_im, a_re, a_im, b_re, b_im, c_re, c_im = _unpack(pole, first)
-    re = im = drho_re = drho_im = da_re = da_im = db_re = db_im = dc_re = dc_im = splat(0)
-    for n in range(len(x) - 2, 1, -1):
-        re, im = re + (load(dy, n, 0) + rho_re * re + rho_im * im), im + (rho_re * im - rho_im * re)
-        state_re, state_im = load(real, n - 1, 0), load(imaginary, n - 1, 0)
-        drho_re += re * state_re + im * state_im
-        drho_im += im * state_re - re * state_im
-        now, before, earlier = load(x, n, 0), load(x, n - 1, 0), load(x, n - 2, 0)
-        da_re, db_re, dc_re = da_re + re * now, db_re + re * before, dc_re + re * earlier
-        da_im, db_im, dc_im = da_im + im * now, db_im + im * before, dc_im + im * earlier
-        accumulate(dx, n, 0, a_re * re + a_im * im)
-        accumulate(dx, n - 1, 0, b_re * re + b_im * im)
-        accumulate(dx, n - 2, 0, c_re * re + c_im * im)
-    for row, value in enumerate((drho_re, drho_im, da_re, da_im, db_re, db_im, dc_re, dc_im)):
-        accumulate(dpole, row, first, value)
+    """Start `dx` with the gradient of all but the poles' states."""
+    d, e = _pair(direct, 0, lane)
+    later = dd = de = splat(0)
+    for n in range(len(x) - 1, 0, -1):
+        now = load(dy, n, 0)
+        store(dx, n, 0, now + (d * now + e * later))
+        dd, de, later = dd + now * load(x, n, 0), de + now * load(x, n - 1, 0), now
+    store(dx, 0, 0, load(dy, 0, 0) + e * later)
+    accumulate(ddirect, 0, lane, dd)
+    accumulate(ddirect, 1, lane, de)
+
+
+@kernel()
+def _run_adjoint(pole: _Array, lane: int, x: _Array, dy: _Array, dx: _Array, dpole: _Array) -> None:
+    """Carry the state's gradient (re, im) back through time.
+
+    That gradient, filtered once more into `twice`, gives ρ's from the input and not from the
+    states, which therefore need not be kept or made again.
+    """
+    (rho_re, rho_im), (g_re, g_im) = _pair(pole, 0, lane), _pair(pole, 2, lane)
+    re, im = load(dy, len(x) - 1, 0), splat(0)
+    twice_re = twice_im = dg_re = dg_im = sum_re = sum_im = splat(0)
+    for n in range(len(x) - 1, 1, -1):
+        earlier = load(x, n - 2, 0)
+        accumulate(dx, n - 2, 0, g_re * re + g_im * im)
+        dg_re, dg_im = dg_re + re * earlier, dg_im + im * earlier
+        sum_re, sum_im = sum_re + twice_re * earlier, sum_im + twice_im * earlier
+        twice_re, twice_im = (
+            (twice_re + re) + (rho_re * twice_re + rho_im * twice_im),
+            (twice_im + im) + (rho_re * twice_im - rho_im * twice_re),
+        )
+        re, im = (
+            (re + load(dy, n - 1, 0)) + (rho_re * re + rho_im * im),
+            im + (rho_re * im - rho_im * re),
+        )
+    first_re, first_im = _start(pole, lane, x)
+    drho_re = g_re * sum_re + g_im * sum_im + first_re * twice_re + first_im * twice_im
+    drho_im = g_re * sum_im - g_im * sum_re + first_re * twice_im - first_im * twice_re
+    for row, value in enumerate((drho_re, drho_im, dg_re, dg_im)):
+        accumulate(dpole, row, lane, value)
+    for n in range(2):
+        weight_re, weight_im = _pair(pole, 4 + 2 * n, lane)
+        accumulate(dx, n, 0, weight_re * re + weight_im * im)
+        accumulate(dpole, 4 + 2 * n, lane, re * load(x, n, 0))
+        accumulate(dpole, 5 + 2 * n, lane, im * load(x, n, 0))
 
 
 @kernel(forceinline=True)
-def _unpack(pole: _Array, first: int) -> tuple[Any, ...]:
-    rho, a = (
-        (load(pole, 0, first), load(pole, 1, first)),
-        (load(pole, 2, first), load(pole, 3, first)),
-    )
-    b, c = (
-        (load(pole, 4, first), load(pole, 5, first)),
-        (load(pole, 6, first), load(pole, 7, first)),
-    )
-    return rho + a + b + c
+def _start(pole: _Array, lane: int, x: _Array) -> tuple[Any, Any]:
+    """Return v[1]."""
+    (p_re, p_im), (q_re, q_im) = _pair(pole, 4, lane), _pair(pole, 6, lane)
+    first, second = _pair(x, 0, 0)
+    return p_re * first + q_re * second, p_im * first + q_im * second
+
+
+@kernel(forceinline=True)
+def _pair(matrix: _Array, row: int, lane: int) -> tuple[Any, Any]:
+    return load(matrix, row, lane), load(matrix, row + 1, lane)
 
 
 @kernel()
-def _rotate(pairs: _Array, gain: _Array, first: int, sign: float) -> None:
+def _rotate(pairs: _Array, gain: _Array, lane: int, sign: float) -> None:
     """Multiply complex pairs by the gain, or with sign -1 by its conjugate."""
     for k in range(0, len(pairs), 2):
-        a, b = load(pairs, k, 0), load(pairs, k + 1, 0)
-        re, im = load(gain, k, first), sign * load(gain, k + 1, first)
+        a, b = _pair(pairs, k, 0)
+        re, im = load(gain, k, lane), sign * load(gain, k + 1, lane)
         store(pairs, k, 0, re * a - im * b)
         store(pairs, k + 1, 0, re * b + im * a)
 
 
 @kernel()
-def _jobs(signal: _Array, together: int, thread: int, threads: int) -> list[tuple[int, int]]:
-    """List this thread's share of (first channel, first series). A series is a sample's point."""
+def _jobs(signal: _Array, together: int) -> tuple[int, int]:
+    """Count the groups of channels, and the runs of series that fill the lanes beside each.
+
+    A series is a sample's point. A field's run never spans two samples.
+    """
     batch, channels, _, points = signal.shape
-    groups, slots = -(-channels // together), LANES // together
-    jobs = share(groups * -(-batch * points // slots), thread, threads)
-    return [(job % groups * together, job // groups * slots) for job in jobs]
+    if points >= LANES:
+        return channels, batch * -(-points // LANES)
+    return -(-channels // together), -(-batch * points // (LANES // together))
 
 
 @kernel()
-def _gather(out: _Array, signal: _Array, first: int, series: int, together: int) -> None:
+def _gather(out: _Array, signal: _Array, group: int, run: int, together: int) -> None:
+    points = signal.shape[3]
+    if points >= LANES:
+        field, point = _place(signal, group, run)
+        for n in range(len(field)):
+            store(out, n, 0, load_some(field, n, point, points - point))
+        return
     for start in range(0, signal.shape[2], POINTS):
         for lane in range(LANES):
-            sample, channel, point = _source(signal, first, series, together, lane)
+            sample, channel, point = _source(signal, group, run, together, lane)
             values = signal[sample, channel, start : start + POINTS, point]
-            column = out[1 + start :, lane]
+            column = out[start:, lane]
             for n in range(len(values)):
                 column[n] = values[n] if sample >= 0 else 0
-    store(out, 0, 0, 2 * load(out, 1, 0) - load(out, 2, 0))
 
 
 @kernel()
-def _scatter(values: _Array, signal: _Array, first: int, series: int, together: int) -> None:
+def _scatter(values: _Array, signal: _Array, group: int, run: int, together: int) -> None:
+    points = signal.shape[3]
+    if points >= LANES:
+        field, point = _place(signal, group, run)
+        for n in range(len(field)):
+            if point + LANES <= points:  # A masked store is many times slower.
+                store(field, n, point, load(values, n, 0))
+            else:
+                store_some(field, n, point, points - point, load(values, n, 0))
+        return
     for start in range(0, signal.shape[2], POINTS):
         for lane in range(LANES):
-            sample, channel, point = _source(signal, first, series, together, lane)
+            sample, channel, point = _source(signal, group, run, together, lane)
             target = signal[sample, channel, start : start + POINTS, point]
-            column = values[1 + start :, lane]
+            column = values[start:, lane]
             for n in range(len(target) if sample >= 0 else 0):
                 target[n] = column[n]
 
 
 @kernel(forceinline=True)
-def _source(signal: _Array, first: int, series: int, together: int, lane: int) -> tuple[int, ...]:
+def _place(signal: _Array, channel: int, run: int) -> tuple[_Array, int]:
+    """Return the (time, point) field that a run lies in, and its first point."""
+    sample, within = divmod(run, -(-signal.shape[3] // LANES))
+    return signal[sample, channel], within * LANES
+
+
+@kernel(forceinline=True)
+def _source(signal: _Array, group: int, run: int, together: int, lane: int) -> tuple[int, ...]:
     """Return a lane's sample, channel and point. A spare lane's sample is -1."""
-    sample, point = divmod(series + lane // together, signal.shape[3])
-    channel = first + lane % together
+    sample, point = divmod((run * LANES + lane) // together, signal.shape[3])
+    channel = group * together + lane % together
     used = sample < len(signal) and channel < signal.shape[1]
     return (sample, channel, point) if used else (-1, 0, 0)
