@@ -29,10 +29,10 @@ def _address(
     return builder.bitcast(pointer, pointee.as_pointer())
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
-    return builder.call(function, arguments)
+    return builder.call(function, arguments, **options)
 
 
 def _first(builder: Any, count: Any) -> Any:
@@ -117,17 +117,14 @@ def _shuffle(order: np.ndarray) -> Any:
     return _operation(1, lambda builder, x: builder.shuffle_vector(x, x, _INDICES(order.tolist())))
 
 
-def _where(condition: str, choose: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
-    return lambda builder, a, b: builder.select(
-        builder.fcmp_ordered(condition, a, b), *choose(a, b)
-    )
+def _bounded(name: str) -> Any:
+    """LLVM would turn a comparison and a choice into a masked store, which is slow on AMD."""
+    return _operation(2, lambda builder, *x: _call(builder, name, _VECTOR, *x, fastmath=("nsz",)))
 
 
 splat = _operation(1, lambda builder, x: x)
 nearest = _operation(1, lambda builder, x: _call(builder, "rint", _VECTOR, x))
-# These two keep a NaN in their first argument.
-at_least = _operation(2, _where("<", lambda value, bound: (bound, value)))
-at_most = _operation(2, _where(">", lambda value, bound: (bound, value)))
+at_least, at_most = _bounded("maximum"), _bounded("minimum")  # Both keep a NaN.
 # For complex numbers in pairs of lanes: each one's real part twice, its imaginary part twice,
 # and the two exchanged.
 reals, imaginaries = _shuffle(np.arange(LANES) & ~1), _shuffle(np.arange(LANES) | 1)

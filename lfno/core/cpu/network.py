@@ -27,7 +27,7 @@ from lfno.core.cpu.tiles import (
 from lfno.core.dispatch import as_array, fresh, kernel, share_threads
 from lfno.core.parallel import parallel_kernel
 
-_UNITS = 16
+_MOST_UNITS = 16  # In a group.
 _Arrays = tuple[np.ndarray, ...]
 
 
@@ -73,7 +73,7 @@ def _forward(
                 y[row, j] = offsets[row] + x[row, j] if residual else offsets[row]
         for group in range(len(first)):
             product(hidden, first[group], x, False)
-            activate(kind, hidden, _UNITS)
+            activate(kind, hidden, second.shape[2])
             product(y, second[group], hidden, True)
         write(y, result[sample], start)
 
@@ -84,11 +84,11 @@ def _backward(
 ) -> None:
     signal, (gradient, for_signal, for_first, for_second) = arrays[0], results
     (batch, channels, points), (first, second) = signal.shape, _in_groups(arrays)
-    (groups, rows, _), outputs, (tiles, columns) = first.shape, second.shape[1], cut(points)
+    (groups, outputs, size), rows, (tiles, columns) = second.shape, first.shape[1], cut(points)
     x, hidden, dhidden = _with_ones(channels, columns), tile(rows, columns), tile(rows, columns)
     dx, dy = tile(channels, columns), tile(outputs, columns)
     dfirst = tile(groups * rows, (channels + 1) * LANES).reshape(groups, rows, -1)
-    dsecond = tile(groups * _UNITS, outputs * LANES).reshape(groups, _UNITS, -1)
+    dsecond = tile(groups * size, outputs * LANES).reshape(groups, size, -1)
     doffsets = tile(outputs, LANES)
     for job in share(batch * tiles, thread, threads):
         sample, start = job // tiles, job % tiles * columns
@@ -99,17 +99,17 @@ def _backward(
         for group in range(groups):
             product(hidden, first[group], x, False)
             product(dhidden, second[group].T, dy, False)
-            activate_and_chain(kind, hidden, dhidden, _UNITS)
-            add_row_products(dsecond[group], hidden[:_UNITS], dy)
+            activate_and_chain(kind, hidden, dhidden, size)
+            add_row_products(dsecond[group], hidden[:size], dy)
             add_row_products(dfirst[group], dhidden, x)
             product(dx, first[group, :, :channels].T, dhidden, residual or group > 0)
         add_row_products(doffsets, dy, x[channels:])
         write(dx, for_signal[sample], start)
     units = arrays[3].shape[1]
-    add_up(for_second[thread, :, :units].T, dsecond.reshape(groups * _UNITS, -1))
+    add_up(for_second[thread, :, :units].T, dsecond.reshape(groups * size, -1))
     add_up(for_second[thread, :, units:], doffsets)
     for row in range(for_first.shape[1]):
-        group, place = _place(row, units)
+        group, place = _place(row, units, size)
         add_up(for_first[thread, row : row + 1], dfirst[group, place:])
 
 
@@ -118,11 +118,12 @@ def _in_groups(arrays: _Arrays) -> tuple[np.ndarray, np.ndarray]:
     """Return the first layer as (group, row, input and bias), the second as (group, out, unit)."""
     _, matrix, bias, outputs, _ = arrays
     (rows, channels), units = matrix.shape, outputs.shape[1]
-    groups = -(-units // _UNITS)
-    first = np.zeros((groups, rows // units * _UNITS, channels + 1), np.float32)
-    second = np.zeros((groups, len(outputs), _UNITS), np.float32)
+    groups = -(-units // _MOST_UNITS)
+    size = -(-units // (4 * groups)) * 4  # `product` takes four rows at a time.
+    first = np.zeros((groups, rows // units * size, channels + 1), np.float32)
+    second = np.zeros((groups, len(outputs), size), np.float32)
     for row in range(rows):
-        group, place = _place(row, units)
+        group, place = _place(row, units, size)
         for channel in range(channels):
             first[group, place, channel] = matrix[row, channel]
         first[group, place, channels] = bias[row]
@@ -132,9 +133,9 @@ def _in_groups(arrays: _Arrays) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel()
-def _place(row: int, units: int) -> tuple[int, int]:
+def _place(row: int, units: int, size: int) -> tuple[int, int]:
     """Return the group of one of the first layer's rows, and its place there."""
-    return row % units // _UNITS, row // units * _UNITS + row % units % _UNITS
+    return row % units // size, row // units * size + row % units % size
 
 
 @kernel()

@@ -43,8 +43,12 @@ def read_row(out: np.ndarray, row: int, source: np.ndarray, line: int, start: in
 @kernel(forceinline=True)
 def write_row(values: np.ndarray, row: int, target: np.ndarray, line: int, start: int) -> None:
     """Undo `read_row`."""
-    for j in range(0, values.shape[1], LANES):
-        store_some(target, line, start + j, target.shape[1] - start - j, load(values, row, j))
+    count = min(target.shape[1] - start, values.shape[1])
+    whole = count & -LANES
+    for j in range(0, whole, LANES):
+        store(target, line, start + j, load(values, row, j))
+    if whole < count:  # A masked store takes ten times as long on AMD.
+        store_some(target, line, start + whole, count - whole, load(values, row, whole))
 
 
 @kernel()
