@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # Every fast-math liberty except assuming finite values: a NaN must reach the caller.
 FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
+_HUGE = 2**20  # Floats in the smallest array for which NumPy asks for huge pages.
 _remembered: WeakKeyDictionary[nn.Module, tuple[Any, Any]] = WeakKeyDictionary()
 _plain = ContextVar("plain", default=False)
 
@@ -66,14 +67,16 @@ def fresh(*shape: int) -> Tensor:
 
     NumPy asks Linux for huge pages, which are far quicker to touch for the first time.
     """
-    spare = np.empty((size := math.prod(shape)) + 16, np.float32)
+    if (size := math.prod(shape)) < _HUGE:
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
+    spare = np.empty(size + 16, np.float32)
     start = -spare.__array_interface__["data"][0] % 64 // 4
     return torch.from_numpy(spare[start : start + size].reshape(shape))
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
     """View a CPU tensor as a C-ordered array, copying only when its layout requires."""
-    return tensor.detach().resolve_conj().contiguous().numpy()
+    return tensor.contiguous().numpy(force=True)
 
 
 @contextmanager

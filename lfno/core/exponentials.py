@@ -9,18 +9,20 @@ import math
 import torch
 from torch import Tensor
 
-from lfno.core.dispatch import constant
+from lfno.core.cpu.phi import NEAR_ZERO, SERIES_TERMS, PhiFunctions
+from lfno.core.dispatch import constant, tuned_float32
 
-_SERIES_TERMS = 14  # Exact to float64 for |z| < 1/2.
 _NEGLIGIBLE = -36.0  # Below float64's precision, yet two such factors are no denormal float32.
 
 
 def phi_functions(z: Tensor) -> Tensor:
     """Return φ₁, φ₂ and φ₃ of a complex tensor, stacked on a new last axis."""
-    small = z.abs() < 0.5
+    if tuned_float32(z):
+        return PhiFunctions.apply(z)
+    small = z.abs() < NEAR_ZERO
     # Each branch gets a harmless value where the other applies, so gradients stay finite.
     near, far = torch.where(small, z, 0.25), torch.where(small, 1.0, z)
-    series = torch.linalg.vander(near.flatten(), N=_SERIES_TERMS) @ _series(z.dtype, z.device)
+    series = torch.linalg.vander(near.flatten(), N=SERIES_TERMS) @ _series(z.dtype, z.device)
     first = (far.exp() - 1) / far
     second = (first - 1) / far
     closed = torch.stack([first, second, (second - 0.5) / far], dim=-1)
@@ -29,7 +31,7 @@ def phi_functions(z: Tensor) -> Tensor:
 
 @constant
 def _series(dtype: torch.dtype, device: torch.device) -> Tensor:
-    rows = [[1 / math.factorial(n + k) for k in (1, 2, 3)] for n in range(_SERIES_TERMS)]
+    rows = [[1 / math.factorial(n + k) for k in (1, 2, 3)] for n in range(SERIES_TERMS)]
     return torch.tensor(rows, dtype=dtype, device=device)
 
 

@@ -69,8 +69,10 @@ class PoleBank(nn.Module):
     def transfer(self, frequencies: Tensor) -> Tensor:
         """Return H(iω) of a real bank at angular frequencies, as (group, in, out, frequency)."""
         poles, residues = self.poles_and_residues()
-        poles, residues, s = poles[..., None], residues[..., 0, :, None], 1j * frequencies
-        return (residues / (s - poles) + residues.conj() / (s - poles.conj())).sum(-2) / 2
+        s = 1j * torch.cat([frequencies, -frequencies])
+        terms = residues[..., 0, :, None] * (s - poles[..., None]).reciprocal()
+        ahead, mirrored = terms.sum(-2).chunk(2, dim=-1)
+        return (ahead + mirrored.conj()) / 2
 
     def discretise(self, step: float) -> tuple[Tensor, Tensor]:
         """Return μΔt, and β times the taps as (group, in, out, wavenumber, tap, pole)."""
@@ -83,8 +85,9 @@ class PoleBank(nn.Module):
 
 def discretised(poles: Tensor, residues: Tensor, step: float) -> tuple[Tensor, Tensor]:
     """Return what `PoleBank.discretise` does, for any poles and residues of a bank's shapes."""
-    taps = step * quadrature_taps(phi_functions(poles * step)).mT
-    return poles * step, residues[..., None, :] * taps[..., None, :, :]
+    z = poles * step
+    taps = step * quadrature_taps(phi_functions(z)).mT
+    return z, residues[..., None, :] * taps[..., None, :, :]
 
 
 def green_function(

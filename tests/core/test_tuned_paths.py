@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import lfno
 from lfno.core.channel_filter import ChannelFilters
 from lfno.core.cosine import CosineMix
+from lfno.core.exponentials import phi_functions
 from lfno.core.pointwise import Pointwise, PointwiseNetwork
 
 
@@ -118,3 +119,11 @@ def test_a_local_map_that_does_not_fit_never_reaches_a_kernel():
             layer(signal, local=wrong)
     local = Pointwise(2, 3, bias=False)
     torch.testing.assert_close(layer(signal, local=local), layer(signal) + local(signal))
+
+
+@pytest.mark.parametrize("size", [0.0, 1e-4, 0.3, 1.0, 100.0])
+def test_phi_functions(size):
+    def run(pairs):
+        return torch.view_as_real(phi_functions(torch.complex(-pairs[0].exp(), pairs[1]) * size))
+
+    assert_paths_agree(run, torch.randn(2, 50), torch.nn.Identity())
