@@ -52,15 +52,16 @@ def exponential_sums(z: Tensor, amplitudes: Tensor, length: int, *, real: bool) 
     block = math.isqrt(length - 1) + 1
     blocks = -(-length // block)
     lags = torch.arange(block, dtype=z.real.dtype, device=z.device)
-    powers = _powers(z[..., None, :], torch.cat([lags, block * lags[:blocks]])[:, None])
-    fine, coarse = powers.split([block, blocks], dim=-2)
+    table = powers(z[..., None, :], torch.cat([lags, block * lags[:blocks]])[:, None])
+    fine, coarse = table.split([block, blocks], dim=-2)
     left = (amplitudes[..., None, :] * coarse[..., None, :, :]).flatten(-3, -2)
     if real:  # Re(ab) is the dot product of a and conj(b) as real pairs.
         left, fine = as_pairs(left), as_pairs(fine.conj().resolve_conj())
     return (left @ fine.mT).unflatten(-2, (-1, blocks)).flatten(-2)[..., :length]
 
 
-def _powers(z: Tensor, lags: Tensor) -> Tensor:
+def powers(z: Tensor, lags: Tensor) -> Tensor:
+    """Return exp(lags z)."""
     # Real exp, cos and sin vectorise; torch's complex exp does not.
     size, angle = (z.real * lags).clamp(min=_NEGLIGIBLE).exp(), z.imag * lags
     return torch.complex(size * angle.cos(), size * angle.sin())

@@ -99,7 +99,7 @@ class Element(ABC):
                 arguments[last * lanes + j] = by_b
                 arguments[j] = by_a
 
-        return kernel()(evaluate_lanes)
+        return kernel(no_cfunc_wrapper=False)(evaluate_lanes)
 
     @cached_property
     def address(self) -> int:

@@ -10,10 +10,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
+from lfno.core.arrays import array_type, viewed
 from lfno.core.dispatch import FAST_MATH, kernel
 from lfno.core.simd import INDEX, Lanes
 
@@ -25,36 +24,22 @@ loop = kernel(_nrt=False)
 inlined = kernel(_nrt=False, forceinline=True)
 
 
-def _viewed(source: Any, target: Any) -> Any:
-    """Return the typing and the code that view an array's memory as floats, or as lanes."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        old = context.make_array(source)(context, builder, values[0])
-        new = context.make_array(target)(context, builder)
-        count, size = context.get_constant(types.intp, LANES), context.get_constant(types.intp, 8)
-        populate_array(
-            new,
-            data=builder.bitcast(old.data, new.data.type),
-            shape=[*cgutils.unpack_tuple(builder, old.shape), count][: target.ndim],
-            strides=[*cgutils.unpack_tuple(builder, old.strides), size][: target.ndim],
-            itemsize=context.get_abi_sizeof(context.get_data_type(target.dtype)),
-            meminfo=old.meminfo,
-        )
-        return impl_ret_borrowed(context, builder, target, new._getvalue())
-
-    return target(source), generate
-
-
 @intrinsic
 def as_lanes(_: Any, floats: Any) -> Any:
     """View a C-ordered array, whose last axis has `LANES` floats, as an array of lanes."""
-    return _viewed(floats, types.Array(lanes, floats.ndim - 1, "C", aligned=False))
+    return array_type(lanes, floats.ndim - 1)(floats), _same_memory
 
 
 @intrinsic
 def as_floats(_: Any, values: Any) -> Any:
     """Undo `as_lanes`."""
-    return _viewed(values, types.Array(types.float64, values.ndim + 1, "C"))
+    return array_type(types.float64, values.ndim + 1)(values), _same_memory
+
+
+def _same_memory(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    shape = context.make_array(signature.args[0])(context, builder, values[0]).shape
+    lengths = [*cgutils.unpack_tuple(builder, shape), cgutils.intp_t(LANES)]
+    return viewed(context, builder, signature, values[0], lengths[: signature.return_type.ndim])
 
 
 @intrinsic
@@ -71,16 +56,6 @@ def transpose(_: Any, square: Any) -> Any:
         builder.store(new, pointer, align=8)
 
     return types.none(square), generate
-
-
-@kernel()
-def widened(floats: np.ndarray) -> np.ndarray:
-    """Return an array that has each float in every lane."""
-    values, flat = np.empty((floats.size, LANES)), floats.ravel()
-    for index in range(floats.size):
-        for lane in range(LANES):
-            values[index, lane] = flat[index]
-    return as_lanes(values.reshape((*floats.shape, LANES)))
 
 
 @inlined

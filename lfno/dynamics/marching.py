@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lfno.core.arrays import reshaped, zeros
 from lfno.core.dispatch import kernel
-from lfno.dynamics.lanes import LANES, as_floats, gather, inlined, loop, widened
+from lfno.dynamics.lanes import LANES, as_floats, gather, inlined, lanes, loop
 from lfno.dynamics.step import (
     Derivatives,
     Stages,
     Stepper,
     advance,
     at,
-    derivatives_in_lanes,
     differentiate,
     dot,
+    new_derivatives,
     new_stages,
     set_scaled,
-    stages_in_lanes,
 )
 from lfno.dynamics.threads import in_threads
 
@@ -66,7 +66,7 @@ def seconds_to_march(model: Stepper, samples: int, steps: int) -> float:
 
 @kernel()
 def _march_one(model: Stepper, drive: np.ndarray, states: np.ndarray, outputs: np.ndarray) -> None:
-    _march_floats(model, drive, states, outputs, new_stages(model))
+    _march_floats(model, drive, states, outputs, new_stages(model, np.float64))
 
 
 @loop
@@ -95,9 +95,8 @@ class Lockstep(NamedTuple):
 @kernel()
 def new_lockstep(model: Stepper, inputs: int) -> Lockstep:
     """Allocate what `advance_rows` writes."""
-    drive = widened(np.zeros((3, inputs)))
-    state = widened(np.zeros(len(model.dynamics)))
-    return Lockstep(state, drive, drive.reshape(3 * inputs), stages_in_lanes(model))
+    state, drive = zeros((len(model.dynamics),), lanes), zeros((3, inputs), lanes)
+    return Lockstep(state, drive, reshaped(drive, (3 * inputs,)), new_stages(model, lanes))
 
 
 @inlined
@@ -121,12 +120,15 @@ def _march_many(
     model: Stepper, drive: np.ndarray, lengths: np.ndarray, states: np.ndarray, outputs: np.ndarray
 ) -> None:
     samples, steps, _, inputs = drive.shape
-    room, readings = new_lockstep(model, inputs), widened(np.zeros(len(model.readout)))
-    rows = samples * steps
-    flat = drive.reshape(rows, 3 * inputs), states.reshape(rows, -1), outputs.reshape(rows, -1)
+    rows, size, count = samples * steps, states.shape[2], outputs.shape[2]
+    room, readings = new_lockstep(model, inputs), zeros((count,), lanes)
+    drive_rows = reshaped(drive, (rows, 3 * inputs))
+    state_rows, output_rows = reshaped(states, (rows, size)), reshaped(outputs, (rows, count))
     for first in range(0, samples, LANES):
         own = lengths[first : first + LANES]
-        _march_lanes(model, *flat, first * steps, steps, own, own.max(), room, readings)
+        _march_lanes(
+            model, drive_rows, state_rows, output_rows, first * steps, steps, own, room, readings
+        )
 
 
 @loop
@@ -138,7 +140,6 @@ def _march_lanes(
     first: int,
     apart: int,
     lengths: np.ndarray,
-    longest: int,
     room: Lockstep,
     readings: np.ndarray,
 ) -> None:
@@ -146,6 +147,9 @@ def _march_lanes(
     readout, features = model.readout, room.stages.features
     following, read = as_floats(features[4]), as_floats(readings)
     gather(states, first, apart, len(lengths), features[4])
+    longest = 0
+    for length in lengths:
+        longest = max(longest, length)
     for k in range(longest):
         gather(drive, first + k, apart, len(lengths), room.flat_drive)
         advance(model, features[4], room.drive, room.stages)
@@ -174,8 +178,8 @@ def march_adjoint(
 def _adjoint_one(
     model: Stepper, drive: np.ndarray, states: np.ndarray, gradient: np.ndarray
 ) -> None:
-    room, derivatives = new_lockstep(model, drive.shape[2]), derivatives_in_lanes(model)
-    flat = drive.reshape(len(drive), 3 * drive.shape[2])
+    room, derivatives = new_lockstep(model, drive.shape[2]), new_derivatives(model, lanes)
+    flat = reshaped(drive, (len(drive), 3 * drive.shape[2]))
     _adjoint_lanes(model, flat, states, gradient, room, derivatives)
 
 

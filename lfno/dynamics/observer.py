@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from lfno.core.arrays import zeros
 from lfno.core.dispatch import kernel
 from lfno.dynamics.lanes import loop
 from lfno.dynamics.step import (
@@ -95,9 +96,9 @@ def observe(
     `measured` is (time, output), and NaN is not measured. With an empty covariance the model runs
     freely.
     """
-    stages, derivatives = new_stages(model), new_derivatives(model)
+    stages, derivatives = new_stages(model, np.float64), new_derivatives(model, np.float64)
     size, lags, observing = len(model.dynamics), noise.colour.shape[1], len(covariance) > 0
-    room, nonlinear = np.empty((size + 2, len(state))), len(model.functions) > 0
+    room, nonlinear = zeros((size + 2, len(state)), np.float64), len(model.functions) > 0
     limits = surprising, _LONGEST_MOVE if nonlinear else math.inf
     for t in range(len(measured)):
         advance(model, state, drive[t * substeps], stages)

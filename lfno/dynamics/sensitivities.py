@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lfno.core.arrays import reshaped, zeros
 from lfno.core.dispatch import kernel
-from lfno.dynamics.lanes import LANES, as_floats, as_lanes, inlined, loop, transpose, widened
+from lfno.dynamics.lanes import LANES, as_floats, as_lanes, inlined, lanes, loop, transpose
 from lfno.dynamics.marching import Lockstep, advance_rows, new_lockstep
 from lfno.dynamics.state_space import SLOTS
 from lfno.dynamics.step import (
@@ -17,9 +18,9 @@ from lfno.dynamics.step import (
     Stages,
     Stepper,
     at,
-    derivatives_in_lanes,
     differentiate,
     dot,
+    new_derivatives,
 )
 
 
@@ -79,14 +80,14 @@ def _write_jacobian(
 ) -> None:
     size, groups = states.shape[1], jacobian.shape[2]
     first_start = len(directions.blocks) + len(directions.entries)
-    carried = np.zeros((groups, size, LANES))
+    carried = zeros((groups, size, LANES), np.float64)
     for a in range(size):
         carried[(first_start + a) // LANES, a, (first_start + a) % LANES] = 1.0
-    results = widened(np.zeros((size + len(model.readout), 1 + LANES)))
-    moved, rows = _moved_states(model, directions, groups), np.zeros(len(results), np.uint64)
+    results = zeros((size + len(model.readout), 1 + LANES), lanes)
+    moved, rows = _moved_states(model, directions, groups), zeros((len(results),), np.uint64)
     carry = _Carry(as_lanes(carried), moved, rows, results)
-    room = new_lockstep(model, drive.shape[2]), derivatives_in_lanes(model), carry
-    flat = drive.reshape(len(drive), 3 * drive.shape[2])
+    room = new_lockstep(model, drive.shape[2]), new_derivatives(model, lanes), carry
+    flat = reshaped(drive, (len(drive), 3 * drive.shape[2]))
     _sensitivities(model, directions, flat, states, substeps, gains, as_lanes(jacobian), *room)
 
 
@@ -103,9 +104,9 @@ def _widen_range(model: Stepper, state: int, moved: np.ndarray) -> None:
 @kernel()
 def _moved_states(model: Stepper, directions: Directions, groups: int) -> np.ndarray:
     size, poles, weights = len(model.spans), len(directions.blocks), len(directions.entries)
-    moved = np.zeros((groups, 2), np.uint64)
+    moved = zeros((groups, 2), np.uint64)
     for p in range(poles):
-        first, count = directions.blocks[p]
+        first, count = directions.blocks[p, 0], directions.blocks[p, 1]
         for state in (first, first + count - at(1)):
             _widen_range(model, state, moved[p // LANES])
     for w in range(weights):

@@ -12,9 +12,10 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from lfno.core.arrays import zeros
 from lfno.core.dispatch import kernel
 from lfno.dynamics.element import Element
-from lfno.dynamics.lanes import LANES, inlined, lanes, loop, widened
+from lfno.dynamics.lanes import LANES, inlined, lanes, loop
 from lfno.dynamics.state_space import SLOTS
 
 
@@ -57,7 +58,7 @@ def _called(units: tuple[Element, ...]) -> tuple[np.ndarray, np.ndarray]:
 @kernel()
 def _spans(tableau: np.ndarray) -> np.ndarray:
     size = tableau.shape[1]
-    spans = np.empty((size, 2), np.uint64)
+    spans = zeros((size, 2), np.uint64)
     first = end = 0
     for a in range(size):
         end = max(end, a + 1)
@@ -102,53 +103,46 @@ class Derivatives(NamedTuple):
 
 
 @kernel()
-def new_stages(model: Stepper) -> Stages:
-    """Allocate what `advance` writes."""
+def new_stages(model: Stepper, kind: Any) -> Stages:
+    """Allocate what `advance` writes, for a state that holds `np.float64` or `lanes`."""
     size, width = model.dynamics.shape
-    return Stages(np.ones((5, width)), np.zeros((4, len(model.hidden))), np.zeros(SLOTS * size))
+    features = zeros((5, width), kind)
+    for i in range(5):
+        for j in range(width):
+            features[i, j] = 1.0
+    return Stages(features, zeros((4, len(model.hidden)), kind), zeros((SLOTS * size,), kind))
 
 
 @kernel()
-def new_derivatives(model: Stepper) -> Derivatives:
+def new_derivatives(model: Stepper, kind: Any) -> Derivatives:
     """Allocate what `differentiate` writes, and fill in what never changes."""
     size, outputs, (arguments, reads) = len(model.dynamics), len(model.readout), model.hidden.shape
-    results = size + outputs
-    by_row, by_stage = np.zeros((4, results + arguments, results)), np.zeros((4, size, results))
+    results, units = size + outputs, len(model.functions)
+    by_row = zeros((4, results + arguments, results), kind)
+    by_stage = zeros((4, size, results), kind)
     for a in range(size):
         by_stage[3, a, a] = 1.0
     for o in range(outputs):
         by_row[0, size + arguments + o, size + o] = 1.0
     return Derivatives(
-        np.zeros((size, results)),
+        zeros((size, results), kind),
         by_row,
         by_stage,
-        np.zeros((SLOTS * size, results)),
-        np.zeros((len(model.functions), results)),
-        model.dynamics[:, reads:].T.copy(),
-        model.hidden[:, :size].T.copy(),
+        zeros((SLOTS * size, results), kind),
+        zeros((units, results), kind),
+        _transposed(model.dynamics, reads, model.dynamics.shape[1] - reads),
+        _transposed(model.hidden, 0, size),
     )
 
 
 @kernel()
-def stages_in_lanes(model: Stepper) -> Stages:
-    """`new_stages`, for a state that holds lanes."""
-    features, slopes, known = new_stages(model)
-    return Stages(widened(features), widened(slopes), widened(known))
-
-
-@kernel()
-def derivatives_in_lanes(model: Stepper) -> Derivatives:
-    """`new_derivatives`, for a state that holds lanes."""
-    room = new_derivatives(model)
-    return Derivatives(
-        widened(room.by_state),
-        widened(room.by_row),
-        widened(room.by_stage),
-        widened(room.by_known),
-        widened(room.by_unit),
-        room.unit_effects,
-        room.state_effects,
-    )
+def _transposed(matrix: np.ndarray, first: int, count: int) -> np.ndarray:
+    """Return some of a matrix's columns as rows."""
+    rows = zeros((count, len(matrix)), np.float64)
+    for j in range(count):
+        for i in range(len(matrix)):
+            rows[j, i] = matrix[i, first + j]
+    return rows
 
 
 @loop

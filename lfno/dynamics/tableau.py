@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
+from lfno.core.arrays import zeros
 from lfno.core.dispatch import kernel
 from lfno.dynamics.lanes import loop
 from lfno.dynamics.state_space import SLOTS, krogstad
@@ -50,7 +51,7 @@ def _write_blocks(
 ) -> None:
     for block in range(len(edges) - 1):
         first, size = edges[block], edges[block + 1] - edges[block]
-        scaled, phi = np.empty((size, size)), np.zeros((2, 4, size, size))
+        scaled, phi = zeros((size, size), np.float64), zeros((2, 4, size, size), np.float64)
         norm = 0.0
         for a in range(size):
             for b in range(size):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from lfno.core.arrays import reshaped, zeros
 from lfno.core.cpu.activations import activate, activate_and_chain
 from lfno.core.cpu.lanes import LANES
 from lfno.core.cpu.tiles import (
@@ -87,8 +88,8 @@ def _backward(
     (groups, outputs, size), rows, (tiles, columns) = second.shape, first.shape[1], cut(points)
     x, hidden, dhidden = _with_ones(channels, columns), tile(rows, columns), tile(rows, columns)
     dx, dy = tile(channels, columns), tile(outputs, columns)
-    dfirst = tile(groups * rows, (channels + 1) * LANES).reshape(groups, rows, -1)
-    dsecond = tile(groups * size, outputs * LANES).reshape(groups, size, -1)
+    dfirst = zeros((groups, rows, (channels + 1) * LANES), np.float32)
+    dsecond = zeros((groups, size, outputs * LANES), np.float32)
     doffsets = tile(outputs, LANES)
     for job in share(batch * tiles, thread, threads):
         sample, start = job // tiles, job % tiles * columns
@@ -106,7 +107,7 @@ def _backward(
         add_row_products(doffsets, dy, x[channels:])
         write(dx, for_signal[sample], start)
     units = arrays[3].shape[1]
-    add_up(for_second[thread, :, :units].T, dsecond.reshape(groups * size, -1))
+    add_up(for_second[thread, :, :units].T, reshaped(dsecond, (groups * size, outputs * LANES)))
     add_up(for_second[thread, :, units:], doffsets)
     for row in range(for_first.shape[1]):
         group, place = _place(row, units, size)
@@ -120,8 +121,8 @@ def _in_groups(arrays: _Arrays) -> tuple[np.ndarray, np.ndarray]:
     (rows, channels), units = matrix.shape, outputs.shape[1]
     groups = -(-units // _MOST_UNITS)
     size = -(-units // (4 * groups)) * 4  # `product` takes four rows at a time.
-    first = np.zeros((groups, rows // units * size, channels + 1), np.float32)
-    second = np.zeros((groups, len(outputs), size), np.float32)
+    first = zeros((groups, rows // units * size, channels + 1), np.float32)
+    second = zeros((groups, len(outputs), size), np.float32)
     for row in range(rows):
         group, place = _place(row, units, size)
         for channel in range(channels):

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
+from lfno.core.arrays import reshaped
 from lfno.core.cpu.activations import NONE, activate, activate_and_chain
 from lfno.core.cpu.lanes import LANES
 from lfno.core.cpu.tiles import (
@@ -107,14 +108,14 @@ def _split(thread: int, threads: int, kind: int, arrays: _Arrays) -> None:
     rows, jobs = _jobs(signal, columns, thread, threads)
     x, y = tile(channels + 1, rows * columns), tile(len(local), rows * columns)
     x[channels], sums = 1, tile(channels * rows, count)
-    by_row = x[:channels].reshape(-1, columns)
+    by_row = reshaped(x, (channels * rows, columns))
     for sample, first in jobs:
         for index in range(tiles):
             _read(by_row, signal[sample], first, index * columns)
             activate(kind, x, channels)
             product(sums, by_row, analysis[index], index > 0)
             product(y, local, x, False)
-            _write(y.reshape(-1, columns), mapped[sample], first, index * columns)
+            _write(reshaped(y, (len(y) * rows, columns)), mapped[sample], first, index * columns)
         _write(sums, coefficients[sample], first, 0)
 
 
@@ -141,16 +142,21 @@ def _split_back(thread: int, threads: int, kind: int, arrays: _Arrays) -> None:
     x, dx = tile(channels + 1, rows * columns), tile(channels, rows * columns)
     dy, dweight = tile(outputs, rows * columns), tile(outputs, (channels + 1) * LANES)
     x[channels], dsums = 1, tile(channels * rows, count + -count % LANES)
+    x_rows, dx_rows = (
+        reshaped(x, (channels * rows, columns)),
+        reshaped(dx, (channels * rows, columns)),
+    )
+    dy_rows = reshaped(dy, (outputs * rows, columns))
     for sample, first in jobs:
         _read(dsums, for_coefficients[sample], first, 0)
         for index in range(tiles):
-            _read(x[:channels].reshape(-1, columns), signal[sample], first, index * columns)
-            _read(dy.reshape(-1, columns), for_local[sample], first, index * columns)
-            product(dx.reshape(-1, columns), dsums[:, :count], analysis[index], False)
+            _read(x_rows, signal[sample], first, index * columns)
+            _read(dy_rows, for_local[sample], first, index * columns)
+            product(dx_rows, dsums[:, :count], analysis[index], False)
             product(dx, weight.T, dy, True)
             activate_and_chain(kind, x, dx, channels)
             add_row_products(dweight, dy, x)
-            _write(dx.reshape(-1, columns), for_signal[sample], first, index * columns)
+            _write(dx_rows, for_signal[sample], first, index * columns)
     add_up(for_weight[thread], dweight)
 
 
@@ -169,7 +175,7 @@ def _jobs(
 def _read(out: np.ndarray, source: np.ndarray, first: int, start: int) -> None:
     """Fill (channel × row, point) from source[:, first:, start:], with zeros past its ends."""
     channels, lines, points = source.shape
-    rows, flat = len(out) // max(channels, 1), source.reshape(channels * lines, points)
+    rows, flat = len(out) // max(channels, 1), reshaped(source, (channels * lines, points))
     for channel in range(channels):
         for row in range(rows):
             begin = start if first + row < lines else points
@@ -179,7 +185,7 @@ def _read(out: np.ndarray, source: np.ndarray, first: int, start: int) -> None:
 @kernel()
 def _write(values: np.ndarray, target: np.ndarray, first: int, start: int) -> None:
     channels, lines, points = target.shape
-    rows, flat = len(values) // max(channels, 1), target.reshape(channels * lines, points)
+    rows, flat = len(values) // max(channels, 1), reshaped(target, (channels * lines, points))
     for channel in range(channels):
         for row in range(min(rows, lines - first)):
             write_row(values, channel * rows + row, flat, channel * lines + first + row, start)

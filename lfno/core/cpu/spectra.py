@@ -1,10 +1,13 @@
 """Matrix products at every frequency, with the frequencies side by side in lanes, in float32."""
 
+import math
+import re
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Size, Tensor
 from torch.autograd.function import once_differentiable
 
 from lfno.core.cpu.lanes import (
@@ -21,6 +24,7 @@ from lfno.core.cpu.tiles import read_row, share, tile, write_row
 from lfno.core.dispatch import as_array, kernel, share_threads
 from lfno.core.parallel import parallel_kernel
 
+_WORTH_A_THREAD = 2**17  # Products.
 _Arrays = tuple[np.ndarray, ...]
 
 
@@ -41,52 +45,45 @@ class MixSpectra(torch.autograd.Function):
 
 def mix(spectrum: Tensor, transfer: Tensor) -> Tensor:
     """Return bgif,giof → bgof."""
-    return _contract("bgi", spectrum, "gio", transfer, "bgo", conjugate=False)
+    return _contract("bgi,gio->bgo", spectrum, transfer, conjugate=False)
 
 
 def mix_back(gradient: Tensor, transfer: Tensor) -> Tensor:
     """Return the gradient of `mix` for its spectrum."""
-    return _contract("bgo", gradient, "gio", transfer, "bgi", conjugate=True)
+    return _contract("bgo,gio->bgi", gradient, transfer, conjugate=True)
 
 
 def correlate(spectrum: Tensor, gradient: Tensor, onto: Tensor | None = None) -> Tensor:
     """Return the gradient of `mix` for its transfer function, added to any `onto`."""
-    return _contract("bgo", gradient, "bgi", spectrum, "gio", conjugate=True, onto=onto)
+    return _contract("bgo,bgi->gio", gradient, spectrum, conjugate=True, onto=onto)
 
 
 def _contract(
-    left_axes: str,
-    left: Tensor,
-    right_axes: str,
-    right: Tensor,
-    axes: str,
-    *,
-    conjugate: bool,
-    onto: Tensor | None = None,
+    rule: str, left: Tensor, right: Tensor, *, conjugate: bool, onto: Tensor | None = None
 ) -> Tensor:
     """Sum left × right, or its conjugate, over the axis that the result lacks."""
-    size = dict(zip(left_axes + right_axes, left.shape[:3] + right.shape[:3], strict=True))
-    result = left.new_empty(*map(size.__getitem__, axes), left.shape[3]) if onto is None else onto
+    shape, plan, jobs = _planned(rule, left.shape, right.shape)
+    result = left.new_empty(shape) if onto is None else onto
+    arrays = [as_array(x).view(np.float32).reshape(-1, 2 * shape[3]) for x in (left, right, result)]
+    _products(share_threads(jobs), conjugate, onto is not None, plan, tuple(arrays))
+    return result
+
+
+@lru_cache(maxsize=256)
+def _planned(rule: str, left: Size, right: Size) -> tuple[tuple[int, ...], np.ndarray, int]:
+    """Return the result's shape, the kernel's `plan`, and how many threads the work is worth."""
+    left_axes, right_axes, axes = re.split(",|->", rule)
+    size = dict(zip(left_axes + right_axes, left[:3] + right[:3], strict=True))
     row, column, inner = (
         next(name for name in "bio" if name not in lacking)
         for lacking in (right_axes, left_axes, axes)
     )
-
-    arrays, plan = [], [[size[name] for name in ("g", row, column, inner)]]
-    for names, values in ((left_axes, left), (right_axes, right), (axes, result)):
-        step = dict(
-            zip(names, (values.shape[1] * values.shape[2], values.shape[2], 1), strict=True)
-        )
+    plan = [[size[name] for name in ("g", row, column, inner)]]
+    for first, second, third in left_axes, right_axes, axes:
+        step = {first: size[second] * size[third], second: size[third], third: 1}
         plan.append([step.get(name, 0) for name in ("g", row, column, inner)])
-        arrays.append(as_array(values).view(np.float32).reshape(-1, 2 * values.shape[3]))
-    _products(
-        share_threads(result.numel() * size[inner] // 2**17),
-        conjugate,
-        onto is not None,
-        np.array(plan),
-        tuple(arrays),
-    )
-    return result
+    shape = *(size[name] for name in axes), left[3]
+    return shape, np.array(plan), math.prod(shape) * size[inner] // _WORTH_A_THREAD
 
 
 @parallel_kernel

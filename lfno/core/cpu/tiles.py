@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lfno.core.arrays import zeros
 from lfno.core.cpu.lanes import LANES, load, load_one, load_some, splat, store, store_some
 from lfno.core.dispatch import kernel
 
@@ -15,9 +16,7 @@ POINTS = 256  # The most grid points in a tile.
 @kernel()
 def tile(rows: int, columns: int) -> np.ndarray:
     """Return zeros that start on a cache line, so that no load straddles two."""
-    spare = np.zeros(rows * columns + 16, np.float32)
-    start = np.int64(-spare.ctypes.data % 64 // 4)
-    return spare[start : start + rows * columns].reshape(rows, columns)
+    return zeros((rows, columns), np.float32)
 
 
 @kernel()

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from lfno.core.arrays import reshaped
 from lfno.core.cpu.activations import activate, activate_and_chain
-from lfno.core.cpu.decays import Powers, folded, moments, powers, sums
+from lfno.core.cpu.decays import Folding, Powers, fill, folded, moments, ramp, sums, tables, thin
 from lfno.core.cpu.lanes import LANES
 from lfno.core.cpu.tiles import (
     add_row_products,
@@ -40,7 +41,7 @@ class Decays(NamedTuple):
     weights: Tensor
     """(in, out, pole, 2, 4): the term of y[0], and γ, from the four features."""
     tables: _Arrays
-    """The `Powers` by input channel, then those by output channel."""
+    """What `decays.tables` gives."""
 
     @classmethod
     def of(cls, z: Tensor, taps: Tensor, length: int) -> "Decays":
@@ -52,9 +53,7 @@ class Decays(NamedTuple):
         # first steps differ too, in what they take x[-1] for.
         first = -torch.stack([on_moment, now, torch.zeros_like(now), on_last], dim=-1)
         second = decay[..., None] * first + earlier[..., None] * z.new_tensor([0, 2, -1, -1])
-        by_input, by_output = (as_array(x.flatten(1)) for x in (z, z.transpose(0, 1)))
-        tables = *powers(by_input, length), *powers(by_output, length)
-        return cls(z, torch.stack([first, second], dim=-2), tables)
+        return cls(z, torch.stack([first, second], dim=-2), tables(z, length))
 
 
 class Transient(torch.autograd.Function):
@@ -67,7 +66,7 @@ class Transient(torch.autograd.Function):
         _, weights, ctx.tables = decays
         ctx.save_for_backward(signal := signal.contiguous(), weights, weight, bias)
         ctx.activation, response = activation, fresh(len(signal), len(bias), signal.shape[2])
-        ctx.moments = np.empty((*signal.shape[:2], ctx.tables[0].shape[2]), np.float32)
+        ctx.moments = np.empty((*signal.shape[:2], ctx.tables[3].shape[2]), np.float32)
         arrays = *map(as_array, (signal, weights, weight, bias)), ctx.moments, response.numpy()
         _forward(share_threads(len(signal)), activation, ctx.tables, arrays)
         return response
@@ -91,11 +90,14 @@ class Transient(torch.autograd.Function):
 @parallel_kernel
 def _forward(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Arrays) -> None:
     signal, weights, weight, bias, moment, response = arrays
-    by_input: Powers = tables[0], tables[1], tables[2]
-    by_output: Powers = tables[3], tables[4], tables[5]
+    folding, by_input, by_output = _unpacked(tables)
     (inputs, outputs, count), length = weights.shape[:3], signal.shape[2]
-    (record, work), (_, other_work) = folded(by_input), folded(by_output)
-    x, y, flat = tile(inputs, record.size), tile(outputs, record.size), record.reshape(-1)
+    (record, nodes), work, other_work = folded(folding), _work(by_input), _work(by_output)
+    x, y, flat = (
+        tile(inputs, record.size),
+        tile(outputs, record.size),
+        reshaped(record, (record.size,)),
+    )
     gamma = tile(outputs, other_work.shape[1])
     moment_pairs, gamma_pairs = moment.view(np.complex64), gamma.view(np.complex64)
     for sample in share(len(signal), thread, threads):
@@ -104,7 +106,8 @@ def _forward(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Arr
         product(y, weight, x, False)
         for i in range(inputs):
             _reverse(flat, x[i, :length])
-            moments(moment[sample], record, work, by_input, i)
+            thin(nodes, record, folding)
+            moments(moment[sample], nodes, work, by_input, i)
             for o in range(outputs):
                 first = np.complex64(0)
                 for p in range(count):
@@ -113,7 +116,8 @@ def _forward(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Arr
                     gamma_pairs[o, i * count + p] = _combine(weights, (i, o, p, 1), features)
                 y[o, 0] += first.real
         for o in range(outputs):
-            sums(record, gamma, other_work, by_output, o)
+            sums(nodes, gamma, other_work, by_output, o)
+            fill(record, nodes, folding)
             later, offset = y[o, 1:length], bias[o]
             y[o, 0] += offset
             for n in range(len(later)):
@@ -124,11 +128,14 @@ def _forward(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Arr
 @parallel_kernel
 def _backward(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Arrays) -> None:
     signal, weights, weight, moment, gradient, for_signal, for_local, for_z, for_weights = arrays
-    by_input: Powers = tables[0], tables[1], tables[2]
-    by_output: Powers = tables[3], tables[4], tables[5]
+    folding, by_input, by_output = _unpacked(tables)
     (inputs, outputs, count), length = weights.shape[:3], signal.shape[2]
-    (record, work), (_, other_work) = folded(by_input), folded(by_output)
-    x, dx, flat = tile(inputs + 1, record.size), tile(inputs, record.size), record.reshape(-1)
+    (record, nodes), work, other_work = folded(folding), _work(by_input), _work(by_output)
+    x, dx, flat = (
+        tile(inputs + 1, record.size),
+        tile(inputs, record.size),
+        reshaped(record, (record.size,)),
+    )
     dy, dlocal = tile(outputs, record.size), tile(outputs, (inputs + 1) * LANES)
     dgamma, dgamma_dz = tile(outputs, other_work.shape[1]), tile(outputs, other_work.shape[1])
     dmoment, moment_dz = tile(inputs, work.shape[1]), tile(inputs, work.shape[1])
@@ -146,15 +153,17 @@ def _backward(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Ar
         add_row_products(dlocal, dy, x)
         product(dx, weight.T, dy, False)
         for o in range(outputs):
-            read(record.reshape(1, -1), gradient[sample, o : o + 1], 1)
-            moments(dgamma, record, other_work, by_output, o)
-            _ramp(flat)
-            moments(dgamma_dz, record, other_work, by_output, o)
+            read(reshaped(record, (1, record.size)), gradient[sample, o : o + 1], 1)
+            thin(nodes, record, folding)
+            moments(dgamma, nodes, other_work, by_output, o)
+            ramp(nodes, folding)
+            moments(dgamma_dz, nodes, other_work, by_output, o)
         for i in range(inputs):
             row, drow = x[i, :length], dx[i, :length]
             _reverse(flat, row)
-            _ramp(flat)
-            moments(moment_dz, record, work, by_input, i)
+            thin(nodes, record, folding)
+            ramp(nodes, folding)
+            moments(moment_dz, nodes, work, by_input, i)
             on_first = on_second = on_last = np.complex64(0)
             for o in range(outputs):
                 for p in range(count):
@@ -173,7 +182,8 @@ def _backward(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Ar
                         on_last += outer * weights[i, o, p, k, 3]
                     gamma, dv[i, here] = _combine(weights, (i, o, p, 1), features), on_moment
                     dz[i, o, p] += gamma * g_dz[o, there] + on_moment * v_dz[i, here]
-            sums(record, dmoment, work, by_input, i)
+            sums(nodes, dmoment, work, by_input, i)
+            fill(record, nodes, folding)
             drow[0] += on_first.real
             drow[1 % length] += on_second.real
             drow[-1] += on_last.real + flat[length - 1]
@@ -183,6 +193,19 @@ def _backward(thread: int, threads: int, kind: int, tables: _Arrays, arrays: _Ar
         activate_and_chain(kind, x, dx, inputs)
         write(dx, for_signal[sample], 0)
     add_up(for_local[thread], dlocal)
+
+
+@kernel()
+def _unpacked(arrays: _Arrays) -> tuple[Folding, Powers, Powers]:
+    """numba takes plain tuples from Python far more quickly than named ones."""
+    a, b, c, d, e, f, g, h, i = arrays
+    return Folding(a, b, c), Powers(d, e, f), Powers(g, h, i)
+
+
+@kernel()
+def _work(table: Powers) -> np.ndarray:
+    """Return room for the work of `moments` and `sums`."""
+    return tile(table.coarse.shape[1], table.coarse.shape[2])
 
 
 @kernel(forceinline=True)
@@ -206,9 +229,3 @@ def _reverse(out: np.ndarray, x: np.ndarray) -> None:
     for n in range(last):
         out[n] = x[np.uint64(last - 1 - n)]
     out[last], out[last + 1 :] = x[last], 0
-
-
-@kernel()
-def _ramp(values: np.ndarray) -> None:
-    for n in range(len(values)):
-        values[n] *= np.float32(np.int32(n))
