@@ -5,15 +5,13 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lfno.core.cpu.projection import Merge, Split, in_tiles
 from lfno.core.dispatch import tuned_float32
-from lfno.core.pointwise import Activation, Pointwise, activation_code, activation_function
+from lfno.core.pointwise import Activation, Affine, activation_code, activation_function
 
 Mix = Callable[[Tensor], Tensor]
-_FEW_VALUES = 2**16  # In a smaller prediction, calling the kernels costs more than they save.
 
 
 class Basis:
@@ -34,7 +32,7 @@ class Basis:
         self,
         signal: Tensor,
         mix: Mix,
-        local: Pointwise | None = None,
+        local: Affine | None = None,
         activation: Activation | None = None,
     ) -> Tensor:
         """Return synthesise(mix(analyse(a))) + local(a), for a = activation(signal)."""
@@ -43,8 +41,7 @@ class Basis:
             response = self.synthesise(mix(self.analyse(signal)), signal.shape[-1])
             return response if local is None else response + local(signal)
         (batch, channels, *rows, points), (analysis, synthesis) = signal.shape, self._tiled
-        weight = local.weight if local else signal.new_empty(0, channels)
-        bias = local.bias if local else signal.new_empty(0)
+        weight, bias = local or (signal.new_empty(0, channels), signal.new_empty(0))
         signal = signal.reshape(batch, channels, count := math.prod(rows), points)
         coefficients, onto = Split.apply(
             activation_code(activation), analysis, signal, weight, bias
@@ -56,8 +53,7 @@ class Basis:
         return response.view(*mixed.shape[:-1], points)
 
     def _tuned(self, signal: Tensor) -> bool:
-        worth_it = torch.is_grad_enabled() or signal.numel() > _FEW_VALUES
-        return worth_it and tuned_float32(signal) and not signal.is_complex()
+        return tuned_float32(signal) and not signal.is_complex()
 
     @cached_property
     def _tiled(self) -> tuple[tuple[np.ndarray, ...], ...]:

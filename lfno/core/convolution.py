@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from lfno.core.basis import along
 from lfno.core.cpu.spectra import correlate, mix, mix_back
 from lfno.core.dispatch import tuned_float32
 from lfno.core.spectral import mix_spectra
@@ -30,6 +31,16 @@ class Convolution(NamedTuple):
             zeros = weights.new_zeros(*weights.shape[:-1], size - weights.shape[-1])
             weights = torch.cat([weights[..., :length], zeros, weights[..., length:]], dim=-1)
         return cls(_transform(weights, size, "forward"), start)
+
+    def after(self, lift: Tensor) -> "Convolution":
+        """Return the convolution of `lift` times a signal."""
+
+        def lifted(weights: Tensor) -> Tensor:
+            return along(weights, lift.to(weights.dtype), 1)
+
+        return Convolution(
+            lifted(self.transfer), None if self.start is None else lifted(self.start)
+        )
 
     def __call__(self, signal: Tensor) -> Tensor:
         if tuned_float32(signal, self.transfer):
@@ -85,10 +96,12 @@ class _InBlocks(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         opening, transfer, start, *spectra = ctx.saved_tensors
-        for_signal = gradient.new_empty(*opening.shape[:3], gradient.shape[3])
-        for_transfer = for_start = None
+        for_signal = for_transfer = for_start = None
+        if ctx.needs_input_grad[0]:
+            for_signal = gradient.new_empty(*opening.shape[:3], gradient.shape[3])
         for index, (samples, adjoint) in enumerate(_spectra(gradient, ctx.count)):
-            for_signal[samples] = _invert(mix_back(adjoint, transfer), gradient)
+            if for_signal is not None:
+                for_signal[samples] = _invert(mix_back(adjoint, transfer), gradient)
             if spectra:
                 for_transfer = correlate(spectra[index], adjoint, for_transfer)
         if for_transfer is not None and not gradient.is_complex():
@@ -96,7 +109,8 @@ class _InBlocks(torch.autograd.Function):
         if start is not None:
             first, matrix = _start_matrices(opening, start)
             by_group, for_start = gradient.transpose(0, 1).flatten(2), torch.zeros_like(start)
-            for_signal[..., :2] += (by_group @ matrix.mH).transpose(0, 1).view_as(opening)
+            if for_signal is not None:
+                for_signal[..., :2] += (by_group @ matrix.mH).transpose(0, 1).view_as(opening)
             used = for_start[:, :, : opening.shape[3]]
             used.copy_((first.mH @ by_group).view_as(used))
         return for_signal, for_transfer, for_start

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar, cast
@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import FunctionCtx
 
 from lfno.core.kernel_cache import keep_on_disk
 from lfno.core.kernel_compiler import Kernel
@@ -39,6 +40,16 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         return compiled
 
     return decorate
+
+
+class KernelFunction(torch.autograd.Function):
+    """A function that skips autograd in inference mode, where that would double a small call."""
+
+    @classmethod
+    def apply(cls, *arguments: Any) -> Any:
+        if torch.is_inference_mode_enabled():
+            return cls.forward(FunctionCtx(), *arguments)
+        return super().apply(*arguments)
 
 
 @contextmanager
@@ -79,13 +90,19 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.contiguous().numpy(force=True)
 
 
-@contextmanager
-def full_precision(signal: Tensor) -> Iterator[Tensor]:
+def full_precision(signal: Tensor) -> AbstractContextManager[Tensor]:
     """Suspend autocast and yield the signal in at least float32, as transforms need."""
     device = signal.device.type
+    if signal.dtype != torch.float32:
+        signal = signal.to(torch.promote_types(signal.dtype, torch.float32))
     casting = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    with torch.autocast(device, enabled=False) if casting else nullcontext():
-        yield signal.to(torch.promote_types(signal.dtype, torch.float32))
+    return _without_autocast(signal) if casting else nullcontext(signal)
+
+
+@contextmanager
+def _without_autocast(signal: Tensor) -> Iterator[Tensor]:
+    with torch.autocast(signal.device.type, enabled=False):
+        yield signal
 
 
 def constant(build: Callable[P, T], keep: int = 32) -> Callable[P, T]:

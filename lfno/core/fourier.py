@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 from lfno.core.basis import Basis, Mix, along
 from lfno.core.dispatch import constant
 from lfno.core.exponentials import as_pairs
-from lfno.core.pointwise import Activation, Pointwise
+from lfno.core.pointwise import Activation, Affine
 
 _FEW_MODES = 128  # Up to here a truncated DFT by matrix product beats the FFT.
 _LARGEST = 2**21  # Points times modes in such a matrix.
@@ -31,7 +31,7 @@ def through_modes(
     signal: Tensor,
     modes: Sequence[int],
     mix: Mix,
-    local: Pointwise | None = None,
+    local: Affine | None = None,
     activation: Activation | None = None,
 ) -> Tensor:
     """Return F⁻¹ mix(F a) + local(a), for a = activation(signal).

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
@@ -41,19 +41,43 @@ def _gated(hidden: Tensor) -> Tensor:
     return gate * torch.tanh(value)
 
 
-class Pointwise(nn.Linear):
+class Affine(NamedTuple):
     """W x + b at every point of (batch, channel, *grid)."""
+
+    weight: Tensor
+    bias: Tensor | None
 
     def fuses_with(self, signal: Tensor) -> bool:
         """Whether a CPU kernel, which checks nothing, may apply this map to a signal."""
-        fits = self.bias is not None and self.in_features == signal.shape[1]
+        fits = self.bias is not None and self.weight.shape[1] == signal.shape[1]
         return fits and signal.dtype == self.weight.dtype == torch.float32 and tuned_float32(signal)
 
-    def forward(self, signal: Tensor) -> Tensor:
+    def __call__(self, signal: Tensor) -> Tensor:
         weight = self.weight.expand(len(signal), -1, -1)
         points, bias = signal.flatten(2), self.bias
         mixed = weight @ points if bias is None else torch.baddbmm(bias[:, None], weight, points)
         return mixed.unflatten(2, signal.shape[2:])
+
+
+class Pointwise(nn.Linear):
+    """A learned `Affine` map."""
+
+    def forward(self, signal: Tensor) -> Tensor:
+        return self.affine()(signal)
+
+    def affine(self, lift: Tensor | None = None) -> Affine:
+        """Return this map, applied after any matrix."""
+        return Affine(self.weight if lift is None else self.weight @ lift, self.bias)
+
+    def deferred(self, signal: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the result as a signal, and any matrix that is still to mix its channels.
+
+        A linear layer can take that `lift` into its weights, and then work on fewer channels.
+        """
+        if self.bias is None or self.in_features + 1 >= self.out_features:
+            return self(signal), None
+        ones = signal.new_ones(len(signal), 1, *signal.shape[2:])
+        return torch.cat([signal, ones], dim=1), torch.cat([self.weight, self.bias[:, None]], dim=1)
 
 
 class PointwiseNetwork(nn.Module):
@@ -80,10 +104,10 @@ class PointwiseNetwork(nn.Module):
         self.second = Pointwise(hidden, out_channels)
 
     def forward(self, signal: Tensor) -> Tensor:
-        first, second = self.first, self.second
+        first, second = self.first.affine(), self.second.affine()
         if not first.fuses_with(signal):
-            response = second(self.activate(first(signal)))
+            response = self.second(self.activate(self.first(signal)))
             return signal + response if self.residual else response
-        weights = first.weight, first.bias, second.weight, second.bias
         form = self.activation_code, self.residual
-        return FusedNetwork.apply(*form, signal.flatten(2), *weights).unflatten(2, signal.shape[2:])
+        response = FusedNetwork.apply(*form, signal.flatten(2), *first, *second)
+        return response.unflatten(2, signal.shape[2:])

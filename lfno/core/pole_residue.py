@@ -55,21 +55,25 @@ class PoleResidue(nn.Module):
         part: Part = "full",
         *,
         activation: Activation | None = None,
+        lift: Tensor | None = None,
     ) -> Tensor:
-        """Return one part of the response to the signal, after any `activation`."""
-        check_signal(signal, self.in_channels, 1 + len(self.space_modes))
+        """Return one part of the response to the signal, after any `activation` and `lift`."""
+        channels = self.in_channels if lift is None else lift.shape[1]
+        check_signal(signal, channels, 1 + len(self.space_modes))
         grid, local = (signal.shape[2], time_step(signal, spacing, self.duration)), self.local
         with full_precision(signal) as signal:
-            series = signal.ndim == 3 and not signal.is_complex()
+            series = signal.ndim == 3 and not signal.is_complex() and lift is None
             if part == "transient" and series and tuned_float32(signal, *self.parameters()):
                 decays = remembered(self.bank, self._decays, *grid)
                 zeros = signal.new_zeros(decays.z.shape[1], 1 + self.in_channels)
-                affine = (local.weight, local.bias) if local else (zeros[:, 1:], zeros[:, 0])
-                return Transient.apply(activation_code(activation), signal, *affine, *decays)
+                weights = local.affine() if local else (zeros[:, 1:], zeros[:, 0])
+                return Transient.apply(activation_code(activation), signal, *weights, *decays)
             convolve = remembered(self, self._convolution, *grid, part)
+            if lift is not None:
+                convolve = convolve.after(lift)
             if self.space_modes:
-                by_mode = partial(_by_mode, convolve)
-                return through_modes(signal, self.space_modes, by_mode, local, activation)
+                by_mode, affine = partial(_by_mode, convolve), local.affine(lift) if local else None
+                return through_modes(signal, self.space_modes, by_mode, affine, activation)
             response = convolve(activation_function(activation)(signal)[:, None]).squeeze(1)
             return response + local.bias[:, None] if local else response
 

@@ -1,8 +1,11 @@
 """The Fourier integral operator of FNO."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
+from lfno.core.basis import along
 from lfno.core.cpu.spectra import MixSpectra
 from lfno.core.dispatch import full_precision, tuned_float32
 from lfno.core.fourier import mode_shape, through_modes
@@ -32,14 +35,17 @@ class SpectralConv(nn.Module):
         *,
         local: Pointwise | None = None,
         activation: Activation | None = None,
+        lift: Tensor | None = None,
     ) -> Tensor:
-        """Apply the layer, plus any `local` map, to the signal after any `activation`."""
-        check_signal(signal, self.in_channels, len(self.modes))
+        """Apply the layer and any `local` map to the signal, after any `activation` and `lift`."""
+        check_signal(signal, self.in_channels if lift is None else lift.shape[1], len(self.modes))
         with full_precision(signal) as signal:
-            return through_modes(signal, self.modes, self._mix, local, activation)
+            mix, affine = partial(self._mix, lift), local.affine(lift) if local else None
+            return through_modes(signal, self.modes, mix, affine, activation)
 
-    def _mix(self, spectrum: Tensor) -> Tensor:
-        weight = torch.view_as_complex(self.weight)
+    def _mix(self, lift: Tensor | None, spectrum: Tensor) -> Tensor:
+        pairs = self.weight if lift is None else along(self.weight, lift, 0)
+        weight = torch.view_as_complex(pairs)
         mixed = mix_spectra(spectrum.flatten(2)[:, None], weight.flatten(2)[None])
         return mixed.view(len(spectrum), *weight.shape[1:])
 

@@ -61,10 +61,11 @@ class FNO(nn.Module):
         """Predict the response."""
         check_signal(signal, self.in_channels, self.axes)
         grid = signal.shape[2:]
-        state = self.lift(with_position(signal, in_time=True))
+        state, lift = self.lift.deferred(with_position(signal, in_time=True))
         added = [round(share * size) for share, size in zip(self.padding, grid, strict=True)]
         if any(added):
             state = pad(state, [n for count in added[::-1] for n in (0, count)])
         for index, (spectral, local) in enumerate(zip(self.spectral, self.local, strict=True)):
-            state = spectral(state, local=local, activation=self.activation if index else None)
+            before = {"activation": self.activation} if index else {"lift": lift}
+            state = spectral(state, local=local, **before)
         return self.project(state[(..., *map(slice, grid))])

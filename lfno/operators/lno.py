@@ -59,11 +59,12 @@ class LNO(nn.Module):
     ) -> Tensor:
         """Predict the response. With `part="steady"`, every transient is switched off."""
         check_signal(signal, self.in_channels, self.axes)
-        state = self.lift(with_position(signal))
+        state, lift = self.lift.deferred(with_position(signal))
         if not self.has_time:  # Poles need time to act, so the input is held for one step.
             state = torch.cat([state, state], dim=2)
         for index, layer in enumerate(self.layers):
-            state = layer(state, spacing, part, activation=self.activation if index else None)
+            before = {"activation": self.activation} if index else {"lift": lift}
+            state = layer(state, spacing, part, **before)
         return self.project(state if self.has_time else state[:, :, 1:])
 
     def memory(self) -> float:

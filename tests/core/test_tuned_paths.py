@@ -1,5 +1,7 @@
 """Each tuned kernel against its plain definition, gradients included."""
 
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import example, given
@@ -127,3 +129,26 @@ def test_phi_functions(size):
         return torch.view_as_real(phi_functions(torch.complex(-pairs[0].exp(), pairs[1]) * size))
 
     assert_paths_agree(run, torch.randn(2, 50), torch.nn.Identity())
+
+
+@pytest.mark.parametrize("kind", [lfno.SpectralConv, lfno.PoleResidue])
+@pytest.mark.parametrize("grid", [(40,), (12, 9)])
+def test_a_layer_takes_a_lift_into_its_weights(kind, grid):
+    lift, local, signal = Pointwise(1, 5), Pointwise(5, 3), torch.randn(2, 1, *grid)
+    if kind is lfno.SpectralConv:
+        layer = partial(kind(5, 3, (3,) * len(grid)), local=local)
+    else:
+        layer = kind(5, 3, (3,) * len(grid), local=True)
+    fewer, matrix = lift.deferred(signal)
+    results = layer(fewer, lift=matrix), layer(lift(signal))
+    assert fewer.shape[1] == 2
+    torch.testing.assert_close(*results)
+    slopes = [torch.autograd.grad(x.square().mean(), [lift.weight, lift.bias]) for x in results]
+    torch.testing.assert_close(*slopes)
+
+
+@given(st.floats(1.0, 3000.0))
+def test_a_transient_is_as_accurate_whether_or_not_its_record_is_thinned(band):
+    layer, signal = lfno.PoleResidue(2, 2, 4, band=band), torch.randn(2, 2, 2000)
+    tuned, exact = layer.transient(signal), layer.double().transient(signal.double())
+    assert (tuned - exact).norm() < 1e-4 * exact.norm()

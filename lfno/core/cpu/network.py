@@ -6,7 +6,6 @@ The hidden layer never leaves the cache. A bias is the weight of one more input,
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -25,14 +24,14 @@ from lfno.core.cpu.tiles import (
     weight_and_bias,
     write,
 )
-from lfno.core.dispatch import as_array, fresh, kernel, share_threads
+from lfno.core.dispatch import KernelFunction, as_array, fresh, kernel, share_threads
 from lfno.core.parallel import parallel_kernel
 
 _MOST_UNITS = 16  # In a group.
 _Arrays = tuple[np.ndarray, ...]
 
 
-class FusedNetwork(torch.autograd.Function):
+class FusedNetwork(KernelFunction):
     """second(activation(first(x))), plus x if `residual`, for x shaped (batch, channel, point)."""
 
     @staticmethod

@@ -7,7 +7,6 @@ synthesis to that map. Signals are (batch, channel, row, point).
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
@@ -28,7 +27,7 @@ from lfno.core.cpu.tiles import (
     weight_and_bias,
     write_row,
 )
-from lfno.core.dispatch import as_array, fresh, kernel, share_threads
+from lfno.core.dispatch import KernelFunction, as_array, fresh, kernel, share_threads
 from lfno.core.parallel import parallel_kernel
 from lfno.errors import InputError
 
@@ -42,7 +41,7 @@ def in_tiles(matrix: Tensor) -> _Arrays:
     return as_array(rows), as_array(pad(rows.mT, (0, -count % LANES)))
 
 
-class Split(torch.autograd.Function):
+class Split(KernelFunction):
     """Return a @ analysis.T and weight @ a + bias, for a = activation(signal)."""
 
     @staticmethod
@@ -51,7 +50,7 @@ class Split(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(signal := signal.contiguous(), weight)
         ctx.activation, ctx.analysis = activation, analysis
-        local = np.column_stack([as_array(weight), as_array(bias)])
+        local = np.concatenate([as_array(weight), as_array(bias)[:, None]], axis=1)
         return _analysed(activation, signal, analysis, local)
 
     @staticmethod
@@ -65,7 +64,7 @@ class Split(torch.autograd.Function):
         return None, None, for_signal, *weight_and_bias(sums)
 
 
-class Merge(torch.autograd.Function):
+class Merge(KernelFunction):
     """Add coefficients @ synthesis to `onto`, in place. With no channels it counts as zero."""
 
     @staticmethod

@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Size, Tensor
 from torch.autograd.function import once_differentiable
 
@@ -21,14 +20,14 @@ from lfno.core.cpu.lanes import (
     store,
 )
 from lfno.core.cpu.tiles import read_row, share, tile, write_row
-from lfno.core.dispatch import as_array, kernel, share_threads
+from lfno.core.dispatch import KernelFunction, as_array, kernel, share_threads
 from lfno.core.parallel import parallel_kernel
 
 _WORTH_A_THREAD = 2**17  # Products.
 _Arrays = tuple[np.ndarray, ...]
 
 
-class MixSpectra(torch.autograd.Function):
+class MixSpectra(KernelFunction):
     """The product bgif,giof → bgof of complex tensors."""
 
     @staticmethod
@@ -95,27 +94,34 @@ def _products(
     width, sign, held = left.shape[1], alternating(), -1
     # A job takes as many frequencies as let the right factor stay in the first cache.
     span = LANES * max(1, min(256 // (columns * inner), -(-width // LANES)))
-    x, y, total = tile(inner, span), tile(columns * inner, span), tile(1, span)
+    x, y, total = tile(inner, span), tile(columns * inner, span), tile(2, span)
     blocks, flip = -(-width // span), 0 - sign if conjugate else splat(1)
     for job in share(groups * blocks * rows, thread, threads):
         g, f, r = job // rows // blocks, job // rows % blocks * span, job % rows
-        for index in range(len(y) if held != job // rows else 0):
-            read_row(y, index, right, _line(plan[2], g, r, index // inner, index % inner), f)
+        for k in range(inner if held != job // rows else 0):
+            for c in range(columns):
+                read_row(y, c * inner + k, right, _line(plan[2], g, r, c, k), f)
         held = job // rows
         for k in range(inner):
             read_row(x, k, left, _line(plan[1], g, r, 0, k), f)
-        for c in range(columns):
-            line = _line(plan[3], g, r, c, 0)
-            if add:
-                read_row(total, 0, out, line, f)
+        for c in range(0, columns, 2):  # Two columns share each load, and fill the multipliers.
+            other = min(c + 1, columns - 1)
+            lines = _line(plan[3], g, r, c, 0), _line(plan[3], g, r, other, 0)
+            for row in range(2 if add else 0):
+                read_row(total, row, out, lines[row], f)
             for j in range(0, span, LANES):
-                a = b = splat(0)
+                a = b = other_a = other_b = splat(0)
                 for k in range(inner):
-                    a += reals(load(x, k, j)) * load(y, c * inner + k, j)
-                    b += imaginaries(load(x, k, j)) * load(y, c * inner + k, j)
-                value = flip * a + sign * exchanged(flip * b)
-                store(total, 0, j, value + load(total, 0, j) if add else value)
-            write_row(total, 0, out, line, f)
+                    real, imaginary = reals(load(x, k, j)), imaginaries(load(x, k, j))
+                    one, two = load(y, c * inner + k, j), load(y, other * inner + k, j)
+                    a, b = a + real * one, b + imaginary * one
+                    other_a, other_b = other_a + real * two, other_b + imaginary * two
+                one = flip * a + sign * exchanged(flip * b)
+                two = flip * other_a + sign * exchanged(flip * other_b)
+                store(total, 0, j, one + load(total, 0, j) if add else one)
+                store(total, 1, j, two + load(total, 1, j) if add else two)
+            for row in range(2):
+                write_row(total, row, out, lines[row], f)
 
 
 @kernel(forceinline=True)
