@@ -25,6 +25,7 @@ FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
 _HUGE = 2**20  # Floats in the smallest array for which NumPy asks for huge pages.
 _remembered: WeakKeyDictionary[nn.Module, tuple[Any, Any]] = WeakKeyDictionary()
 _plain = ContextVar("plain", default=False)
+_pinning = ContextVar("pinning", default=False)
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -52,14 +53,18 @@ class KernelFunction(torch.autograd.Function):
         return super().apply(*arguments)
 
 
-@contextmanager
-def plain_definitions() -> Iterator[None]:
+def plain_definitions() -> AbstractContextManager[None]:
     """Run every layer by its plain torch definition, which also has higher derivatives."""
-    token = _plain.set(True)
+    return _switched_on(_plain)
+
+
+@contextmanager
+def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
+    token = switch.set(True)
     try:
         yield
     finally:
-        _plain.reset(token)
+        switch.reset(token)
 
 
 def tuned_path(tensor: Tensor) -> bool:
@@ -113,12 +118,23 @@ def constant(build: Callable[P, T], keep: int = 32) -> Callable[P, T]:
         with torch.inference_mode(False):
             return build(*args, **kwargs)
 
+    pinned: dict[Any, T] = {}
+
     @wraps(build)
     def lookup(*args: P.args, **kwargs: P.kwargs) -> T:
-        source: Callable[..., T] = build if torch.compiler.is_compiling() else cached
-        return source(*args, **kwargs)
+        if torch.compiler.is_compiling():
+            return pinned[args] if pinned and args in pinned else build(*args, **kwargs)
+        result = cached(*args, **kwargs)
+        if _pinning.get() and not kwargs:
+            pinned.setdefault(args, result)
+        return result
 
     return lookup
+
+
+def pinning_constants() -> AbstractContextManager[None]:
+    """Keep each `constant` that is used within this, for `torch.compile` to take as an input."""
+    return _switched_on(_pinning)
 
 
 def remembered(module: nn.Module, build: Callable[..., T], *arguments: Any) -> T:

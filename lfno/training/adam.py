@@ -18,6 +18,7 @@ from lfno.errors import InputError
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.resolution import coarsest_stride
+from lfno.training.compiling import MODES, compiled
 from lfno.training.losses import loss_named
 from lfno.training.module import OperatorModule
 from lfno.training.pilot import Pilot
@@ -26,7 +27,6 @@ from lfno.training.soap import Soap
 from lfno.training.starting import started
 from lfno.training.stepping import short_rollouts
 
-_MODES = "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
 _SINGLE_STEPS = 0.8  # For this share of a fit, rollouts are one step long, which learns fastest.
 _SCHEDULED = "scheduled_lr"  # In a parameter group that follows `schedule`, its last rate from it.
 
@@ -87,9 +87,9 @@ class AdamModule(OperatorModule):
         if stride != "auto":
             check_at_least(1, stride=stride)
         check_at_least(1, rollout=rollout)
-        if isinstance(compile, str) and compile not in (*_MODES, *torch.compiler.list_backends(())):
+        if isinstance(compile, str) and compile not in (*MODES, *torch.compiler.list_backends(())):
             raise InputError(
-                f"`compile` must be true, false, a back end, or one of {', '.join(_MODES)}."
+                f"`compile` must be true, false, a back end, or one of {', '.join(MODES)}."
             )
         self.compile_with, self.precondition = compile, precondition
         self.criterion = loss_named(loss)
@@ -179,8 +179,7 @@ class AdamModule(OperatorModule):
     def on_train_start(self) -> None:
         self._loss: Callable[..., Tensor] = self.loss
         if how := "default" if self.compile_with is True else self.compile_with:
-            options: dict[str, Any] = {"mode" if how in _MODES else "backend": how}
-            self._loss = torch.compile(self.loss, dynamic=False, **options)
+            self._loss = compiled(self.loss, self, how)
 
     @cached_property
     def _stride(self) -> int:
