@@ -44,7 +44,7 @@ class _KernelCache(FunctionCache):
     def __init__(self, compiled: Any, stamp: str) -> None:
         super().__init__(compiled.py_func)
         function = compiled.py_func
-        name = f"{Path(function.__code__.co_filename).stem}.{function.__name__}"
+        name = f"{function.__module__}.{function.__name__}"
         self._identity = compiled._uuid
         self._cache_file = _Files(Path(self.cache_path), name, stamp)
 

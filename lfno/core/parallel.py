@@ -34,7 +34,7 @@ def parallel_kernel(function: Callable[..., None]) -> Callable[..., None]:
     def every_part(threads: int, parts: int, *arguments: Any) -> bool:
         return _spread(one_part, threads, parts, arguments)
 
-    every_part.__module__ = function.__module__  # So that it is kept beside its own source.
+    every_part.__module__ = function.__module__  # Its stored form goes by that module's source.
     every_part.__name__ = every_part.__qualname__ = f"{function.__name__}_in_parts"
     compiled = kernel()(every_part)
 

@@ -33,16 +33,26 @@ def shifted_by(shift):
 """
 HELPER = """
 from lfno.core.dispatch import kernel
+from lfno.core.parallel import parallel_kernel
 from plant.constants import GAIN
 
 @kernel()
 def scaled(x):
     return GAIN * x
+
+@parallel_kernel
+def fill(part, parts, values):
+    values[part] = 0
 """
 CACHED = """
 import numpy as np
+from numba.core import event
+from plant import helper
 from plant.kernels import apply, fill, scaled, shifted_by
-fill(2, values := np.zeros(1))
+with event.install_recorder("numba:compile") as compiling:
+    helper.fill(1, values := np.ones(1))
+    fill(2, values)
+print(int(bool(compiling.buffer)))
 results = [apply(law, 1.0) for law in (scaled, shifted_by(10), shifted_by(20), scaled)]
 print(values[0], *results, apply.stats.cache_hits.total(), apply.stats.cache_misses.total())
 """
@@ -81,9 +91,9 @@ def python(tmp_path_factory):
 
 
 def test_a_kernel_is_kept_until_a_file_that_it_draws_on_changes(python):
-    assert python(CACHED, gain=2) == [2, 2, 11, 21, 2, 0, 3]
-    assert python(CACHED, gain=2) == [2, 2, 11, 21, 2, 3, 0]
-    assert python(CACHED, gain=3) == [3, 3, 11, 21, 3, 0, 3]
+    assert python(CACHED, gain=2) == [1, 2, 2, 11, 21, 2, 0, 3]
+    assert python(CACHED, gain=2) == [0, 2, 2, 11, 21, 2, 3, 0]
+    assert python(CACHED, gain=3) == [1, 3, 3, 11, 21, 3, 0, 3]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
