@@ -27,31 +27,30 @@ class Drift(nn.Module):
         self, channels: int, frames: int, shape: Sequence[int], periodic: Sequence[bool]
     ) -> None:
         super().__init__()
-        self.periodic, self.axes = tuple(periodic), tuple(range(3, 3 + len(periodic)))
-        waves = self._mirrored(torch.empty(1, channels, frames, *shape)).shape[1:]
+        self.periodic = tuple(periodic)
+        waves = waves_of(torch.zeros(1, 1, 1, *shape), periodic).shape[3:] if periodic else ()
         self.factor: Tensor
-        self.register_buffer("factor", torch.zeros(*waves, 2))
+        self.register_buffer("factor", torch.zeros(channels, frames, *waves, 2))
         self.factor[:, -1, ..., 0] = 1
 
     def forward(self, frames: Tensor) -> Tensor:
         """Map (batch, channel, frame, *space) to the one frame after them."""
-        if not self.axes:
+        if not self.periodic:
             return frames[:, :, -1:]
         with full_precision(frames) as frames:
-            spectrum, factor = self._spectrum(frames), torch.view_as_complex(self.factor)
-            for axis in range(-len(self.axes), 0):
+            spectrum, factor = waves_of(frames, self.periodic), torch.view_as_complex(self.factor)
+            for axis in range(-len(self.periodic), 0):
                 factor = _resized(factor, axis, spectrum.shape[axis])
-            waves = (spectrum * factor).sum(2, keepdim=True)
-            field = torch.fft.ifftn(waves, dim=self.axes, norm="forward").real
-            return field[(..., *map(slice, frames.shape[3:]))]
+            return field_of((spectrum * factor).sum(2, keepdim=True), frames.shape[3:])
 
     def fit(self, before: Tensor, after: Tensor, conserved: Tensor) -> None:
         """Fit frames on the unit scale. The channels that are `conserved` keep their means."""
-        if not self.axes:
+        if not self.periodic:
             return
         # Both are (channel, wave, example, frame).
         old, new = (
-            self._spectrum(x.double()).flatten(3).permute(1, 3, 0, 2) for x in (before, after)
+            waves_of(x.double(), self.periodic).flatten(3).permute(1, 3, 0, 2)
+            for x in (before, after)
         )
         gram, moments, identity = old.mH @ old, old.mH @ new, torch.eye(old.shape[3])
         left = new - old[..., -1:]
@@ -64,15 +63,20 @@ class Drift(nn.Module):
         factor[conserved, 0] = identity[-1].to(factor)
         self.factor.copy_(torch.view_as_real(factor.mT.contiguous()).view_as(self.factor))
 
-    def _spectrum(self, frames: Tensor) -> Tensor:
-        return torch.fft.fftn(self._mirrored(frames), dim=self.axes, norm="forward")
 
-    def _mirrored(self, frames: Tensor) -> Tensor:
-        for axis, periodic in zip(self.axes, self.periodic, strict=True):
-            if not periodic and frames.shape[axis] > 2:
-                inner = frames.narrow(axis, 1, frames.shape[axis] - 2)
-                frames = torch.cat([frames, inner.flip(axis)], dim=axis)
-        return frames
+def waves_of(frames: Tensor, periodic: Sequence[bool]) -> Tensor:
+    """Transform (batch, channel, frame, *space), having mirrored each axis that is not periodic."""
+    for axis, wraps in enumerate(periodic, start=3):
+        if not wraps and frames.shape[axis] > 2:
+            inner = frames.narrow(axis, 1, frames.shape[axis] - 2)
+            frames = torch.cat([frames, inner.flip(axis)], dim=axis)
+    return torch.fft.fftn(frames, dim=tuple(range(3, frames.ndim)), norm="forward")
+
+
+def field_of(waves: Tensor, shape: Sequence[int]) -> Tensor:
+    """Undo `waves_of`, for a field of this shape in space."""
+    field = torch.fft.ifftn(waves, dim=tuple(range(3, waves.ndim)), norm="forward").real
+    return field[(..., *map(slice, shape))]
 
 
 def _without_growth(factor: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lfno.core.drift import Drift
+from lfno.core.envelope import Envelope
 from lfno.core.grid import Spacing
 from lfno.data import INPUTS, DataSpec
 from lfno.errors import InputError
@@ -57,6 +58,7 @@ class Stepper(nn.Module):
         outputs, space = spec.channels("response"), range(1, len(spec.shape))
         periodic = [spec.is_periodic(axis) for axis in space]
         self.drift = Drift(outputs, self.used, spec.shape[1:], periodic)
+        self.envelope = Envelope(outputs, spec.shape[1:], periodic) if periodic else None
         gain, offset = _from_initial_scale(spec, self.frames)
         low, high = _bounds(spec)
         tables = {"gain": gain, "offset": offset, "low": low, "high": high}
@@ -73,6 +75,8 @@ class Stepper(nn.Module):
         conserved = _size(means) < _CONSERVED * _size(steps)
         self.conserved.copy_(conserved.view_as(self.conserved))
         self.drift.fit(before, after, conserved)
+        if self.envelope:
+            self.envelope.fit(torch.cat([before, after], dim=2))
         self.remainder.copy_(_size(after - self.drift(before)).view_as(self.remainder))
 
     def forward(self, signal: Tensor, spacing: Spacing | None = None, *, initial: Tensor) -> Tensor:
@@ -99,14 +103,19 @@ class Stepper(nn.Module):
             raise InputError(f"This model streams only at its own step, {self.spacing[0]:g}.")
         count = len(self.change) * self.frames
         held, inputs, responses = initial[:, count:, None], signal.split(1, dim=2), []
+        start = initial[:, :count].unflatten(1, (-1, self.frames)) * self.gain + self.offset
+        is_at_the_start, limits = carry is None, None
         if carry is None:
-            frames = initial[:, :count].unflatten(1, (-1, self.frames)) * self.gain + self.offset
-            carry = Carry(frames[:, :, -self.used :], inputs[0][:, : self.forcing_channels])
+            carry = Carry(start[:, :, -self.used :], inputs[0][:, : self.forcing_channels])
             if self.repeats:
-                inputs, responses = inputs[1:], [frames[:, :, -1:]]
+                inputs, responses = inputs[1:], [start[:, :, -1:]]
         for now in inputs:
-            frame = self._next(carry.state, [held, carry.forcing, now], spacing)
-            frames = torch.cat([carry.state[:, :, 1:], frame], dim=2)
+            frames = carry.state
+            if self.envelope and not is_at_the_start:  # A start lies within its own limits.
+                limits = self.envelope.limits(start) if limits is None else limits
+                frames = self.envelope(frames, limits)
+            frame = self._next(frames, [held, carry.forcing, now], spacing)
+            frames, is_at_the_start = torch.cat([frames[:, :, 1:], frame], dim=2), False
             carry = Carry(frames, now[:, : self.forcing_channels])
             responses.append(frame)
         return torch.cat(responses, dim=2), carry

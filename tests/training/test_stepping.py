@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 import datamodules as dm
 import lfno
+from lfno.core.envelope import Envelope
 from lfno.data import DataSpec, Stepping, Trajectories
 from lfno.inference.blueprint import Blueprint
 from lfno.periodicity import periodic_axes
@@ -136,6 +137,29 @@ def test_an_untrained_stepper_keeps_a_conserved_mean_and_stays_bounded():
     with pytest.warns(lfno.ExtrapolationWarning):
         far = surrogate.predict(initial=u[:1, :, 0], steps=300)
     assert np.abs(far - 1).max() < 3.1 * (u - 1).abs().max()
+
+
+@given(st.booleans(), st.integers(4, 20), st.floats(0.1, 50), st.integers(0, 99))
+def test_the_envelope_passes_the_data_and_any_start_unchanged(periodic, points, size, seed):
+    frames = torch.randn(5, 2, 3, points, 6, generator=torch.Generator().manual_seed(seed))
+    envelope = Envelope(2, (points, 6), (periodic, True))
+    envelope.fit(frames)
+    assert envelope(frames, envelope.limits(0 * frames)).equal(frames)
+    finer = size * frames.repeat_interleave(2, dim=3)
+    assert envelope(finer, envelope.limits(finer)).equal(finer)
+
+
+def test_a_step_that_amplifies_keeps_the_size_and_the_smoothness_of_the_data():
+    """From a history, the drift goes on with whatever growth the operator starts."""
+    left, right = transported(24, 12).chunk(2)
+    u = left + right.flip(-1)
+    surrogate = untrained(Trajectories(u[:, :, 1:], initial=u[:, :, :2]), Silent)
+    stepper = surrogate.operator
+    stepper.operator.gain.data.fill_(0.1 / float(stepper.remainder))
+    with torch.no_grad():
+        far = surrogate(initial=u[:, :, :2], steps=200)[:, :, 100:]
+    assert u.std(3).max() < far.std(3).max() < 2 * u.std(3).max()
+    assert far.diff(n=4).std(3).max() < 4 * u.diff(n=4).std(3).max()
 
 
 @pytest.mark.filterwarnings("ignore::lfno.ExtrapolationWarning")
