@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer
 
 from lfno.errors import DivergenceError, InputError, LfnoError
 from lfno.files import write_bytes
+from lfno.inference.linearisation import growth_rate
 from lfno.inference.surrogate import Surrogate
+from lfno.reporting.evaluation import Evaluation
 from lfno.reporting.run import Run
 from lfno.runs import auto_options, resume
 from lfno.runs.auto_options import CORRECTION, EQUATION, NETWORK
@@ -22,6 +25,7 @@ from lfno.runs.results import Report, draw_curve, publish, record
 from lfno.runs.single import Fit, Reopen
 from lfno.training import curve, tracking
 from lfno.training.ranks import connect, on_rank_zero
+from lfno.verdict import Circumstances, Grade, judge
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +33,7 @@ MARGIN = 0.9
 """LFNO wins below this share of `picard`'s validation error. Its best epoch is partly luck."""
 WORTH_CORRECTING = 0.5  # An equation with a larger `val/nrmse` is a poor start for LFNO.
 _SHARE_OF_THE_EQUATION = 0.5  # Of `max_time`.
+_JUDGED = 2**22  # Values of each split that a grade is based on.
 
 
 @dataclass
@@ -40,6 +45,8 @@ class _Attempt:
     metrics: dict[str, Any]
     report: Report | None = None
     """Only on rank 0."""
+    grade: Grade = "failed"
+    """The verdict on the validation split. The test split has no say in what `auto` does."""
     failure: LfnoError | None = None
 
     @property
@@ -54,7 +61,7 @@ class _Attempt:
             return f"{self.name}: no model" + (f". {self.failure}" if with_cause else "")
         return (
             f"{self.name}: val/{self.metrics['score']} {self.error:.3g}, "
-            f"{self.metrics['verdict']}, {self.metrics['train/seconds']:.0f} s"
+            f"{self.grade}, {self.metrics['train/seconds']:.0f} s"
         )
 
 
@@ -85,7 +92,7 @@ class Auto:
         first, run = self.first, self.run
         with first.holding(run, self.config, self.resumes), first.tracked(run, self.config):
             chosen = equation = self._attempt(EQUATION, first)
-            if equation.metrics.get("verdict") != "good":
+            if equation.grade != "good":
                 network = self._attempt(*self._rival_of(equation))
                 if network.failure and equation.failure:
                     raise network.failure
@@ -112,7 +119,7 @@ class Auto:
         first, metrics = equation.fit, equation.metrics
         is_a_start = (
             "fields" not in first.experiment.datamodule.tags
-            and metrics.get("verdict") == "rough"
+            and equation.grade == "rough"
             and (metrics["val/nrmse"] or math.inf) < WORTH_CORRECTING
             and on_rank_zero(first.run.best.exists)
         )
@@ -154,6 +161,7 @@ class Auto:
             attempt.failure = error
         else:
             attempt.metrics = on_rank_zero(lambda: report.metrics if report else {})
+            attempt.grade = on_rank_zero(lambda: _grade_on_validation(fit))
         return attempt
 
     def _is_done(self, name: str, fit: Fit) -> bool:
@@ -182,6 +190,15 @@ class Auto:
         )
         record(run, chosen.fit.model.surrogate, report.metrics)
         publish(report, self.first.trainer, run, self.config)
+
+
+def _grade_on_validation(fit: Fit) -> Grade:
+    surrogate, splits = fit.model.surrogate, fit.experiment.datamodule.splits
+    validation = splits.validation.spread(_JUDGED)
+    prediction = torch.from_numpy(Evaluation.of(surrogate, validation, splits.spacing).prediction)
+    known = Circumstances(growth_rate=growth_rate(surrogate), operator=surrogate.operator)
+    data = {"training": splits.train.spread(_JUDGED), "test": validation}
+    return judge(surrogate.spec, data, prediction, known).grade
 
 
 def _seconds_in(max_time: Any) -> float:

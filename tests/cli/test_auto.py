@@ -62,6 +62,15 @@ def test_a_good_equation_ends_the_fit(tmp_path, capsys):
     assert lfno.load(tmp_path).metrics == surrogate.metrics
 
 
+def test_the_test_split_has_no_say_in_what_is_tried(tmp_path, lfno_cli):
+    np.savez(tmp_path / "rig.npz", forcing=FORCE, response=LINEAR, spacing=0.1)
+    np.savez(tmp_path / "other.npz", forcing=FORCE, response=LINEAR + np.abs(FORCE), spacing=0.1)
+    data = f"--task file --data.path {tmp_path}/rig.npz --data.test_path {tmp_path}/other.npz"
+    lfno_cli("fit", data, BRIEF, "--run_dir", tmp_path / "run")
+    results = metrics(tmp_path / "run")
+    assert results["verdict"] != "good" and len(results["auto/tried"]) == 1
+
+
 def test_lfno_corrects_a_rough_equation_which_is_kept(run):
     whole, equation, corrected = map(metrics, (run, run / "picard", run / "residual"))
     assert (equation["verdict"], whole["auto/chosen"]) == ("rough", "residual")
