@@ -3,10 +3,14 @@ when:
     operator:
       class_path: lfno.GatedLFNO
     model:
-      init_args: {lr: 0.016, stride: auto, precondition: true}
+      init_args: {lr: 0.032, betas: [0.9, 0.95], stride: auto, precondition: true}
+    trainer: {max_epochs: 22}
   tuned fields:
     operator:
       init_args: {layers: 3, modes: [2, 24], compand: 0.03}
+    model:
+      init_args: {lr: 0.02}
+    trainer: {max_epochs: 55}
   tuned fields states:
     operator:
       init_args: {space: waves, modes: [2, 12], compand: null}
@@ -14,10 +18,12 @@ when:
     operator:
       init_args: {space: waves, width: 24, layers: 4, modes: [1, 24], anchored: false, compand: null}
     model:
-      init_args: {weight_decay: 0.03}
+      init_args: {lr: 0.016, weight_decay: 0.03}
+    trainer: {max_epochs: 80}
   tuned coarse steady:
     model:
       init_args: {weight_decay: 0.1}
+    trainer: {max_epochs: 40}
   tuned lines states:
     operator:
       init_args: {width: 24, modes: [2, 32]}

@@ -23,7 +23,7 @@ from lfno.training.losses import loss_named
 from lfno.training.module import OperatorModule
 from lfno.training.pilot import Pilot
 from lfno.training.schedules import Cosine, Schedule, budget_used, seconds_left, steps_planned
-from lfno.training.soap import Soap
+from lfno.training.soap import Soap, blocks_of
 from lfno.training.starting import started
 from lfno.training.stepping import short_rollouts
 
@@ -153,12 +153,7 @@ class AdamModule(OperatorModule):
         ]
         fused = fused and next(surrogate.parameters()).device.type in ("cpu", "cuda")
         fused = fused and not any(weight.is_complex() for weight in named.values())
-        matrices = [
-            x
-            for name, x in named.items()
-            if name.endswith(".weight") and x.ndim in (2, 3) and not x.is_complex()
-        ]
-        kind = partial(Soap, matrices) if self.precondition else torch.optim.Adam
+        kind = partial(Soap, blocks_of(surrogate)) if self.precondition else torch.optim.Adam
         return kind(groups, self.lr, fused=fused or None, **self.settings)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
