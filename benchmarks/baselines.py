@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 import lfno
-from lfno.core.pointwise import activation_function
+from lfno.core.pointwise import Affine, PointwiseNetwork
 
 
 class TermByTerm(nn.Module):
     """The pole-residue formula as published: a term for each frequency, channel pair and pole.
 
-    With two axes it has only the published steady-steady and transient-transient products.
+    With two axes it has only the published steady-steady and transient-transient products. It
+    leaves out any activation, so a stack of these costs less than the real one.
     """
 
     def __init__(self, width: int, poles: tuple[int, ...]) -> None:
@@ -25,8 +26,10 @@ class TermByTerm(nn.Module):
         self.residues = nn.Parameter(torch.randn(width, width, *poles, dtype=torch.cfloat) / width)
         self.local = getattr(nn, f"Conv{len(poles)}d")(width, width, 1)
 
-    def forward(self, signal: Tensor, spacing: None, part: str, activation: str | None) -> Tensor:
-        signal = activation_function(activation)(signal)
+    def forward(
+        self, signal: Tensor, spacing: None, part: str, lift: Tensor | None = None, **_: object
+    ) -> Tensor:
+        signal = signal if lift is None else Affine(lift, None)(signal)
         grid, axes = signal.shape[2:], tuple(range(2, signal.ndim))
         resolvents, decays = [], []
         for poles, size in zip(self.poles, grid, strict=True):
@@ -49,6 +52,21 @@ def _all_pairs(first: Tensor, second: Tensor) -> Tensor:
     return (first[:, :, :, None, :, None] * second[:, :, None, :, None]).flatten(4).flatten(2, 3)
 
 
+class _ChannelsLast(nn.Module):
+    """A projection as published: two `nn.Linear` layers, with the channels moved last."""
+
+    def __init__(self, network: PointwiseNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, signal: Tensor) -> Tensor:
+        hidden = nn.functional.linear(signal.movedim(1, -1), *self.network.first.affine())
+        response = nn.functional.linear(
+            self.network.activate(hidden), *self.network.second.affine()
+        )
+        return response.movedim(-1, 1)
+
+
 class Direct(nn.Module):
     """LNO or LFNO with its pole-residue layers term by term, and with no tuned kernel."""
 
@@ -57,6 +75,7 @@ class Direct(nn.Module):
         layers = operator.layers if isinstance(operator, lfno.LNO) else operator.transient
         for index in range(len(layers)):
             layers[index] = TermByTerm(width, poles)
+        operator.project = _ChannelsLast(operator.project)
         self.operator = operator
 
     def forward(self, signal: Tensor) -> Tensor:

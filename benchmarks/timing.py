@@ -4,14 +4,19 @@ import ctypes
 import gc
 import re
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 Job = Callable[[], object]
+_LONG = 0.2  # Seconds of a job that cold caches cannot slow.
 
 
 def medians(*jobs: Job, rounds: int = 7) -> list[float]:
@@ -19,9 +24,11 @@ def medians(*jobs: Job, rounds: int = 7) -> list[float]:
     seconds: list[list[float]] = [[] for _ in jobs]
     for _ in range(rounds):
         for job, taken in zip(jobs, seconds, strict=True):
-            # The first call refills the caches, and tells how often a short job must repeat.
-            repeats = min(20, 1 + int(0.01 / seconds_of(job)))
-            taken.append(statistics.median(seconds_of(job) for _ in range(repeats)))
+            once = seconds_of(job)
+            if once < _LONG:  # That call refilled the caches, and a short job must repeat.
+                repeats = min(20, 1 + int(0.01 / once))
+                once = statistics.median(seconds_of(job) for _ in range(repeats))
+            taken.append(once)
     return list(map(statistics.median, seconds))
 
 
@@ -53,6 +60,12 @@ def _peak_kibibytes() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
+def python(*words: str, **options: Any) -> Job:
+    """Return a whole process of this interpreter."""
+    command = [sys.executable, *words]
+    return partial(subprocess.run, command, check=True, capture_output=True, **options)
+
+
 def training(module: nn.Module, signal: Tensor) -> Job:
     """Return one forward pass, backward pass and Adam update."""
     optimiser = torch.optim.Adam(module.parameters(), lr=1e-5)
@@ -76,7 +89,7 @@ def compare(name: str, ours: Job, baselines: dict[str, Job], floor: float | None
     for job in jobs:
         job()  # Kernels compile in the first call, and optimisers make their state.
     slowest = max(map(seconds_of, jobs))
-    seconds = medians(*jobs, rounds=3 if slowest > 0.6 else 7)
+    seconds = medians(*jobs, rounds=3 if slowest > _LONG else 7)
     cells = [
         f"{1e3 * taken:.{2 if taken < 0.01 else 1}f} ms, {working_megabytes(job):.0f} MB"
         for job, taken in zip(jobs, seconds, strict=True)

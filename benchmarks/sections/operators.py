@@ -2,10 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
-import numba
 import torch
 from baselines import Direct, neuraloperator_twin
 from timing import Job, compare, inference, medians, training
@@ -13,10 +12,23 @@ from torch import Tensor, nn
 
 import lfno
 from lfno.core.cpu.tiles import product, tile
+from lfno.core.dispatch import kernel
 from lfno.reporting.costs import count_operations
 
 Shape = tuple[int, ...]
 ODE, PDE = (64, 2048), (50, 50, 50)
+_FNOS = [
+    (ODE, 4, (16,)),
+    (ODE, 32, (16,)),
+    (PDE, 16, (4, 4)),
+    (PDE, 16, (12, 12)),
+    ((16, 128, 128), 32, (16, 16)),
+    ((4, 32, 32, 32), 16, (8, 8, 8)),
+    ((32, 256), 64, (32,)),
+    ((8, 4099), 16, (64,)),
+    ((2, 65536), 8, (256,)),
+]
+"""The batch and the grid, the width, and the modes."""
 USES: dict[str, Callable[[nn.Module, Tensor], Job]] = {
     "step": training,
     "batch": inference,
@@ -49,33 +61,32 @@ def paper(device: torch.device) -> None:
 
 def fno(device: torch.device) -> None:
     """FNO against the `neuraloperator` package's, with the same layers and weights."""
-    cases = [
-        (ODE, 4, (16,)),
-        (ODE, 32, (16,)),
-        (PDE, 16, (4, 4)),
-        (PDE, 16, (12, 12)),
-        ((16, 128, 128), 32, (16, 16)),
-        ((4, 32, 32, 32), 16, (8, 8, 8)),
-        ((32, 256), 64, (32,)),
-        ((8, 4099), 16, (64,)),
-        ((2, 65536), 8, (256,)),
-    ]
-    for shape, width, modes in cases:
-        ours, signal = lfno.FNO(1, 1, width=width, modes=modes), _signal(shape, device)
-        peer = neuraloperator_twin(ours, shape[1:]).to(device)
-        torch.testing.assert_close(ours.to(device)(signal), peer(signal), atol=1e-3, rtol=1e-3)
+    for name, ours, peer, signal in _twins(device):
+        for use in USES:
+            _compare(name, use, ours, {"eager": peer}, signal)
+    peer = neuraloperator_twin(lfno.FNO(1, 1), ODE[1:]).to(device)
+    _compare("LFNO", "one sample", lfno.LFNO(1, 1), {"eager FNO": peer}, _signal(ODE, device))
+
+
+def compiled(device: torch.device) -> None:
+    """The same, with `neuraloperator` under `torch.compile`."""
+    for name, ours, peer, signal in _twins(device):
         for use in USES:
             torch.compiler.reset()
-            peers = {"eager": peer, "compiled": _compiled(peer, device)}
-            _compare(f"FNO, width {width}, modes {modes}", use, ours, peers, signal)
-    torch.compiler.reset()
-    peer = neuraloperator_twin(lfno.FNO(1, 1), ODE[1:]).to(device)
-    peers = {"eager FNO": peer, "compiled": _compiled(peer, device)}
-    _compare("LFNO", "one sample", lfno.LFNO(1, 1), peers, _signal(ODE, device))
+            _compare(name, use, ours, {"compiled": _compiled(peer, device)}, signal)
+
+
+def _twins(device: torch.device) -> Iterator[tuple[str, nn.Module, nn.Module, Tensor]]:
+    for shape, width, modes in _FNOS:
+        ours, signal = lfno.FNO(1, 1, width=width, modes=modes), _signal(shape, device)
+        peer = neuraloperator_twin(ours, shape[1:]).to(device)
+        with torch.no_grad():
+            torch.testing.assert_close(ours.to(device)(signal), peer(signal), atol=1e-3, rtol=1e-3)
+        yield f"FNO, width {width}, modes {modes}", ours, peer, signal
 
 
 def sizes(device: torch.device) -> None:
-    """Every operator at other sizes, against its plain torch definition."""
+    """A step of every operator at other sizes, against its plain torch definition."""
     cases = [
         ((32, 256), 64),
         ((16, 1001), 16),
@@ -86,11 +97,8 @@ def sizes(device: torch.device) -> None:
     for kind in (lfno.FNO, lfno.LNO, lfno.LFNO, lfno.GatedLFNO, lfno.BasisOperator):
         for shape, width in cases:
             ours = kind(1, 1, width=width, modes=(4,) * (len(shape) - 1))
-            for use in USES:
-                plain = {"plain": _Plain(copy.deepcopy(ours))}
-                _compare(
-                    f"{kind.__name__}, width {width}", use, ours, plain, _signal(shape, device)
-                )
+            plain = {"plain": _Plain(copy.deepcopy(ours))}
+            _compare(f"{kind.__name__}, width {width}", "step", ours, plain, _signal(shape, device))
     marching = {lfno.Picard: [(32, 256), (16, 1001), (2, 65536)], lfno.FieldPicard: [(8, 50, 25)]}
     for kind, shapes in marching.items():
         for shape in shapes:
@@ -140,7 +148,7 @@ def _peak_rate() -> float:
     """Return the multiply-accumulates a second of all threads, on matrices in the first cache."""
     shape, repeats = (16, 32, 128), 5000
 
-    @numba.njit
+    @kernel()
     def multiply(rows: int, inner: int, columns: int) -> None:
         out, left, right = tile(rows, columns), tile(rows, inner), tile(inner, columns)
         for _ in range(repeats):

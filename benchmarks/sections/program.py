@@ -1,7 +1,6 @@
 """The program around the operators: reading files, starting up, and a whole fit."""
 
-import subprocess
-import sys
+import copy
 import tempfile
 import time
 from functools import partial
@@ -12,13 +11,16 @@ import numpy as np
 import pandas as pd
 import torch
 from lightning.pytorch import Callback, Trainer
-from timing import Job, compare, medians
+from timing import compare, medians, python
 
 from datamodules import FileData
 from lfno.training import AdamModule
+from lfno.training.schedules import budget_used
 from sections.solvers import fitted
 
-_ROWS, _EPOCHS = 1_000_000, 60
+_ROWS = 1_000_000
+_RECIPES = {"paper": ("fno", "lno", "lfno"), "tuned": ("fno", "lno", "lfno", "basis")}
+_EPOCHS = {"paper": 24, "tuned": 5}
 
 
 def reading(_: torch.device) -> None:
@@ -45,10 +47,6 @@ def reading(_: torch.device) -> None:
 
 def startup(_: torch.device) -> None:
     """Whole processes, with the kernels cached."""
-
-    def python(*words: str) -> Job:
-        return partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True)
-
     jobs = {"import torch": python("-c", "import torch"), "lfno --help": python("-m", "lfno", "-h")}
     with tempfile.TemporaryDirectory() as folder:
         for operator in ("fno", "lno", "lfno", "picard"):
@@ -62,57 +60,52 @@ def startup(_: torch.device) -> None:
 
 
 def fit(device: torch.device) -> None:
-    """Epochs of the paper's recipe, with offline W&B and checkpoints, against a bare loop.
+    """Epochs of each recipe, with offline W&B and checkpoints, against a bare loop.
 
     The bare loop takes the same steps and validates as often. Its epochs run between the fit's.
     """
-    for operator in ("fno", "lno", "lfno"):
+    for recipe, operators in _RECIPES.items():
         options = {
-            "recipe": "paper",
-            "trainer.max_epochs": _EPOCHS,
+            "recipe": recipe,
+            "trainer.max_epochs": _EPOCHS[recipe],
             "trainer.accelerator": device.type,
             "trainer.callbacks+": f"{__name__}.BareLoop",
         }
-        start = time.perf_counter()
-        fitted("duffing_c05", operator, options)
-        whole, (ours, bare) = time.perf_counter() - start, np.array(BareLoop.epochs[2:]).T
-        print(
-            f"{operator:52}{1e3 * ours.mean():.0f} ms an epoch | bare {1e3 * bare.mean():.0f} ms, "
-            f"{ours.mean() / bare.mean() - 1:+.0%} | "
-            f"{whole - np.sum([*BareLoop.epochs, BareLoop.epochs[-1]]):.1f} s before and after"
-        )
+        for operator in operators:
+            fitted("duffing_c05", operator, options)
+            ours, bare = np.mean(BareLoop.epochs[1:], axis=0)  # The first loads the kernels.
+            print(
+                f"{f'{operator}, {recipe}':52}{1e3 * ours:.0f} ms an epoch | "
+                f"bare {1e3 * bare:.0f} ms, {ours / bare - 1:+.0%}",
+                flush=True,
+            )
 
 
 class BareLoop(Callback):
-    """Before each epoch of a fit, times one of plain torch on a model of its own."""
+    """Before each epoch of a fit, times one of plain torch on a copy of the model."""
 
     epochs: list[tuple[float, float]]
     """The seconds of each epoch of the last fit, and of the bare one before it."""
 
     def on_train_start(self, trainer: Trainer, pl_module: AdamModule) -> None:
-        splits, device = pl_module.data.splits, pl_module.device
-        self.train, self.validation = (
-            x[:].to(device, dtype=torch.float32) for x in (splits.train, splits.validation)
-        )
-        self.model = pl_module.blueprint.build(pl_module.data.spec).to(device)
-        self.optimiser = torch.optim.Adam(self.model.parameters(), 1e-3, fused=True)
-        self.spacing, self.size, self.last = splits.spacing, pl_module.data.batch_size, None
+        self.model = copy.deepcopy(pl_module.surrogate)
+        self.optimiser, self.last = pl_module.adam_for(self.model), None
+        self.validation = pl_module.data.splits.validation[:].to(pl_module.device, dtype=torch.float32)
         BareLoop.epochs = []
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: AdamModule) -> None:
         trainer.strategy.checkpoint_io.teardown()  # A write under way counts against the fit.
-        start = time.perf_counter()
+        start, weights = time.perf_counter(), list(self.model.parameters())
         if self.last:
             self.epochs.append((start - self.last[1], self.last[1] - self.last[0]))
-        for samples in torch.randperm(len(self.train)).split(self.size):
+        step, progress = trainer.global_step, budget_used(trainer)
+        for batch in trainer.train_dataloader:
+            lesson = pl_module._lesson(self.model, batch.to(pl_module.device), step, progress)
             self.optimiser.zero_grad()
-            pair = self.train.forcing, self.train.response
-            self.error(*(x.index_select(0, samples.to(x.device)) for x in pair)).backward()
+            pl_module.loss_of(self.model, *lesson).backward()
+            if trainer.gradient_clip_val:
+                torch.nn.utils.clip_grad_norm_(weights, trainer.gradient_clip_val)
             self.optimiser.step()
         with torch.no_grad():
-            self.error(self.validation.forcing, self.validation.response).item()
+            pl_module.loss_of(self.model, self.validation, pl_module.data.splits.spacing).item()
         self.last = start, time.perf_counter()
-
-    def error(self, forcing: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
-        misfit = self.model(forcing, self.spacing) - truth
-        return (misfit.flatten(1).norm(dim=1) / truth.flatten(1).norm(dim=1)).mean()

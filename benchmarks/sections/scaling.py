@@ -10,7 +10,7 @@ from torch import nn
 
 import lfno
 from datamodules import Duffing, Heat, Multisine, SineSource
-from lfno.training.allocator import keep_freed_memory
+from sections.solvers import fitted
 
 
 def scaling(device: torch.device) -> None:
@@ -25,12 +25,26 @@ def scaling(device: torch.device) -> None:
 
     _row("Duffing data", partial(_simulation, Duffing(), Multisine()), 100, 2048)
     _row("Heat data", partial(_simulation, Heat(), SineSource()), 100, 50)
-    keep_freed_memory()  # As `lfno fit` does.
     for kind in (lfno.FNO, lfno.LNO, lfno.LFNO, lfno.GatedLFNO):
         _row(kind.__name__, step(partial(kind, 1, 1)), 32, 4096)
     _row("Picard", step(partial(lfno.Picard, 1, 1)), 8, 4096)
     _row("BasisOperator", step(partial(lfno.BasisOperator, 1, 1, modes=16)), 32, 4096)
     _row("FieldPicard", step(partial(lfno.FieldPicard, 1, 1), 25), 32, 20)
+    _search(32, 1024)
+
+
+def _search(samples: int, length: int) -> None:
+    """Whole default fits of `picard`, once each, timed by their own `train/seconds`."""
+    seconds: list[float] = []
+
+    def fit(samples: int, length: int) -> None:
+        surrogate = fitted("duffing_c05", "picard", {"data.samples": samples, "data.steps": length})
+        seconds.append(surrogate.metrics["train/seconds"])
+
+    sizes = (samples, length), (samples, 10 * length), (10 * samples, length)
+    fit(samples, length)  # Loads the kernels.
+    memory = [working_megabytes(partial(fit, *size)) for size in sizes]
+    _print(f"The search, {samples} x {length}", seconds[1:], memory)
 
 
 def _simulation(equation: Duffing | Heat, forcing: object, samples: int, length: int) -> Job:
@@ -42,10 +56,14 @@ def _row(name: str, job: Callable[[int, int], Job], samples: int, length: int) -
     jobs = job(samples, length), job(samples, 10 * length), job(10 * samples, length)
     for each in jobs:
         each()
-    seconds, memory = medians(*jobs, rounds=3), list(map(working_megabytes, jobs))
+    seconds = medians(*jobs, rounds=3)
+    _print(f"{name}, {samples} x {length}", seconds, list(map(working_megabytes, jobs)))
+
+
+def _print(name: str, seconds: list[float], memory: list[float]) -> None:
     factors = (
         f"{what}: time {seconds[index] / seconds[0]:.1f}x, memory {memory[index] / memory[0]:.1f}x"
         for index, what in enumerate(("length", "samples"), start=1)
     )
-    base = f"{name}, {samples} x {length}: {1e3 * seconds[0]:.0f} ms, {memory[0]:.0f} MB"
+    base = f"{name}: {1e3 * seconds[0]:.0f} ms, {memory[0]:.0f} MB"
     print(f"{base:52}", " | ".join(factors), flush=True)
