@@ -90,7 +90,9 @@ class BareLoop(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: AdamModule) -> None:
         self.model = copy.deepcopy(pl_module.surrogate)
         self.optimiser, self.last = pl_module.adam_for(self.model), None
-        self.validation = pl_module.data.splits.validation[:].to(pl_module.device, dtype=torch.float32)
+        self.validation = pl_module.data.splits.validation[:].to(
+            pl_module.device, dtype=torch.float32
+        )
         BareLoop.epochs = []
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: AdamModule) -> None:
