@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 from llvmlite import binding
-from sections import cores, operators, program, records, scaling, solvers, streams
+from sections import cores, operators, program, recipes, records, scaling, solvers, streams
 from timing import seconds_of
 
 from lfno.training.allocator import keep_freed_memory
@@ -35,13 +35,16 @@ SECTIONS = {
     "reading": program.reading,
     "records": records.records,
     "compiled": operators.compiled,
+    "recipes": recipes.recipes,
 }
+ONLY_WHEN_NAMED = ("recipes",)  # It takes half an hour.
 
 
 def main() -> None:
     """Print a table for each section."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
+    usual = [name for name in SECTIONS if name not in ONLY_WHEN_NAMED]
+    parser.add_argument("sections", nargs="*", default=usual, help=f"any of {', '.join(SECTIONS)}")
     parser.add_argument("--device", type=torch.device, default=torch.device("cpu"))
     given = parser.parse_args()
     if unknown := set(given.sections) - set(SECTIONS):
@@ -53,7 +56,7 @@ def main() -> None:
     print(f"{hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"LFNO_CACHE_DIR": folder, "WANDB_MODE": "offline"}
-        for name in given.sections or SECTIONS:
+        for name in given.sections:
             print(f"\n## {name}: {SECTIONS[name].__doc__.splitlines()[0]}", flush=True)
             torch.manual_seed(0)
             print(f"({seconds_of(partial(SECTIONS[name], given.device)):.0f} s)", flush=True)

@@ -124,7 +124,8 @@ def constant(build: Callable[P, T], keep: int = 32) -> Callable[P, T]:
     def lookup(*args: P.args, **kwargs: P.kwargs) -> T:
         if torch.compiler.is_compiling():
             return pinned[args] if pinned and args in pinned else build(*args, **kwargs)
-        result = cached(*args, **kwargs)
+        source: Callable[..., T] = cached
+        result = source(*args, **kwargs)
         if _pinning.get() and not kwargs:
             pinned.setdefault(args, result)
         return result

@@ -68,4 +68,5 @@ class FNO(nn.Module):
         for index, (spectral, local) in enumerate(zip(self.spectral, self.local, strict=True)):
             before = {"activation": self.activation} if index else {"lift": lift}
             state = spectral(state, local=local, **before)
-        return self.project(state[(..., *map(slice, grid))])
+        unpadded = [slice(None), slice(None), *map(slice, grid)]
+        return self.project(state[tuple(unpadded)])

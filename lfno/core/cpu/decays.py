@@ -66,13 +66,13 @@ def tables(z: Tensor, length: int) -> tuple[np.ndarray, ...]:
     longest = _LONGEST_TURN / fastest if fastest * POINTS > _LONGEST_TURN else POINTS
     folding, lags = _folding(length, int(longest) // LANES * LANES)
     table = powers(z.to(torch.complex128)[:, :, None], lags).to(torch.complex64)
-    arrays, nodes = [], folding.times.shape[1]
+    arrays, nodes = list(folding), folding.times.shape[1]
     for grouped in table.permute(0, 2, 1, 3), table.permute(1, 2, 0, 3):
         pairs = as_pairs(grouped).flatten(2)
         fine, coarse = pad(pairs, (0, -pairs.shape[2] % LANES)).tensor_split([nodes], dim=1)
         across = as_pairs(grouped[:, :nodes].conj_physical()).flatten(2).mT
         arrays += map(as_array, (fine, across, coarse))
-    return *folding, *arrays
+    return tuple(arrays)
 
 
 @lru_cache(maxsize=32)
@@ -86,7 +86,7 @@ def _folding(length: int, longest: int) -> tuple[Folding, Tensor]:
         thin = chebvander(np.linspace(-1, 1, block), LANES - 1) @ np.linalg.inv(on_nodes)
     else:
         block = -(-math.ceil(math.sqrt(length)) // LANES) * LANES
-        nodes, thin = np.arange(block), np.empty((0, 0))
+        nodes, thin = np.arange(float(block)), np.empty((0, 0))
     starts = np.arange(0.0, length, block)
     arrays = (torch.tensor(x).float() for x in (thin, thin.T, starts[:, None] + nodes))
     return Folding(*map(as_array, arrays)), torch.tensor(np.append(nodes, starts))[:, None]

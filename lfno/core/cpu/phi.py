@@ -35,7 +35,7 @@ class PhiFunctions(torch.autograd.Function):
 def _write(arguments: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> None:
     """By φ_k = z φ_(k+1) + 1 / k!, and φ_k' = φ_k - k φ_(k+1), in float64."""
     for index in range(len(arguments)):
-        z = np.complex128(arguments[index])
+        z: complex = np.complex128(arguments[index])
         square = z.real * z.real + z.imag * z.imag
         if square < NEAR_ZERO * NEAR_ZERO:
             series = 1 + 0j

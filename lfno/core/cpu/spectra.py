@@ -78,7 +78,7 @@ def _planned(rule: str, left: Size, right: Size) -> tuple[tuple[int, ...], np.nd
         for lacking in (right_axes, left_axes, axes)
     )
     plan = [[size[name] for name in ("g", row, column, inner)]]
-    for first, second, third in left_axes, right_axes, axes:
+    for first, second, third in map(tuple, (left_axes, right_axes, axes)):
         step = {first: size[second] * size[third], second: size[third], third: 1}
         plan.append([step.get(name, 0) for name in ("g", row, column, inner)])
     shape = *(size[name] for name in axes), left[3]
