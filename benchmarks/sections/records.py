@@ -14,6 +14,7 @@ from timing import seconds_of
 
 from sections.solvers import fitted
 
+_STEPS = 10**6, 10**7
 _COMMAND = "from lfno.cli.main import main; main(); print(open('/proc/self/status').read())"
 
 
@@ -28,7 +29,7 @@ def records(_: torch.device) -> None:
         options |= {"data.inputs": "force", "data.outputs": "position"}
         fitted("file", "lfno", options, folder / "lfno")
         fitted("file", "picard", options | {"model.search_budget": 2}, folder / "picard")
-        for steps in (10**6, 10**7):
+        for steps in _STEPS:
             np.save(folder / "force.npy", force[:steps])
             table = pd.DataFrame({"force": force[:steps]})
             table.to_csv(folder / "force.csv", index=False, float_format="%.6f")

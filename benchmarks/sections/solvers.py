@@ -12,7 +12,7 @@ import numpy as np
 import scipy.fft
 import torch
 from scipy.integrate import solve_ivp
-from timing import Job, compare
+from timing import Job, compare, medians, seconds_of
 
 import lfno
 from datamodules import SimulatedData
@@ -67,11 +67,10 @@ def solvers(device: torch.device) -> None:
 def generation(_: torch.device) -> None:
     """Simulating 380 Duffing trajectories, against a call for each at the same tolerance."""
     data = Experiment(Request({"task": "duffing_c05"})).datamodule
-    compare(
-        "duffing_c05",
-        lambda: data.equation.simulate(data.forcing, 380, _TIMES, np.random.default_rng(0)),
-        {"LSODA": lambda: [duffing(size, "LSODA", 1e-10) for size in np.linspace(0.05, 10, 380)]},
-    )
+    random, sizes = np.random.default_rng(0), np.linspace(0.05, 10, 380)
+    (ours,) = medians(lambda: data.equation.simulate(data.forcing, 380, _TIMES, random), rounds=3)
+    theirs = seconds_of(lambda: [duffing(size, "LSODA", 1e-10) for size in sizes])
+    print(f"{'duffing_c05':52} {1e3 * ours:.0f} ms | LSODA {theirs:.1f} s, {theirs / ours:.0f}x")
 
 
 def _decaying_sine(amplitude: float, t: Any) -> Any:
