@@ -10,7 +10,7 @@ from lfno.dynamics.marching import march, seconds_a_step
 from lfno.dynamics.step import Stepper
 
 _PRIOR_STEPS = 2**12  # Of a record's input, which show the states that are likely.
-_WIDENED = 2.0  # A record may start in a state rarer than those.
+_WIDENED = 1.4  # A record may start in a state rarer than those.
 _LEAST_VARIANCE = 1e-4  # Of the prior in any direction, beside its largest.
 _GUESSES = 32  # Visited states to choose the first guess from.
 _ITERATIONS = 30
@@ -18,6 +18,9 @@ _NUDGE = 1e-6  # For finite differences, in deviations of the prior.
 _SETTLED = 1e-7  # A move that ends the descent, in the same unit.
 _STEP_SHARES = np.array([1.0, 0.5, 0.2, 0.05, 0.0])  # Of Gauss-Newton's step, tried together.
 _RUNAWAY = 1e6
+_FLOOR = 1.0
+_RETREAT = 1.0, 0.5, 0.0  # Shares of the way from a visited state to the estimate, tried in turn.
+_SAFE_STEPS = 1024  # A start that has not run away by then is kept.
 _EXACT = 1e-24  # Stands for a noise variance of zero.
 _MOST_WHITENED = 512  # Measured times. Whitening takes the cube of their number.
 _ROUNDING = 1e-6  # No error is smoother than white noise of this share of its variance allows.
@@ -55,6 +58,8 @@ def estimate_start(
     deviations = np.sqrt(variances + _LEAST_VARIANCE * variances.max() + np.sqrt(_EXACT))
     mean, spread = visited.mean(0), _WIDENED * axes * deviations
     whiteners = [] if errors is None else list(map(_whitener, errors, seen.T))
+    # Many states can follow the noise in a few outputs, but no model errs less than in training.
+    least_noise = _EXACT if errors is None else _FLOOR
     head = drive[: (len(measured) - 1) * substeps + 1]
 
     def misfits(points: np.ndarray) -> np.ndarray:
@@ -67,21 +72,27 @@ def estimate_start(
 
     def likeliest(points: np.ndarray) -> np.ndarray:
         squares = misfits(points) ** 2
-        costs = squares.shape[1] * np.log(squares.mean(1) + _EXACT) + (points**2).sum(1)
+        noise = np.maximum(squares.mean(1), least_noise)
+        costs = squares.shape[1] * np.log(noise) + squares.sum(1) / noise + (points**2).sum(1)
         return points[costs.argmin()]
 
     guesses = visited[:: max(1, len(visited) // _GUESSES)]
-    point = likeliest(np.linalg.solve(spread, (guesses - mean).T).T)
+    point = guess = likeliest(np.linalg.solve(spread, (guesses - mean).T).T)
     identity = np.eye(len(point))
     for _ in range(_ITERATIONS):
         results = misfits(np.vstack([point, point + _NUDGE * identity]))
         here, slopes = results[0], (results[1:] - results[0]) / _NUDGE
-        noise = np.mean(here**2) + _EXACT
+        noise = max(np.mean(here**2), least_noise)
         curvature, gradient = slopes @ slopes.T + noise * identity, slopes @ here + noise * point
         move = np.linalg.lstsq(curvature, gradient)[0]
         point, before = likeliest(point - _STEP_SHARES[:, None] * move), point
         if np.linalg.norm(point - before) < _SETTLED:
             break
+    # A nonlinear model may run away from a state that it has never been near.
+    for share in _RETREAT if len(model.functions) else ():
+        start = mean + spread @ (guess + share * (point - guess))
+        if np.abs(march(model, start[None], drive[None, :_SAFE_STEPS])[0]).max() < _RUNAWAY:
+            return start
     return mean + spread @ point
 
 

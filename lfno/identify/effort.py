@@ -1,5 +1,6 @@
 """What a search may spend, and the journal that lets it resume after a kill."""
 
+import copy
 import hashlib
 import math
 import time
@@ -31,6 +32,14 @@ class Effort:
         self.budget, self.spent, self.journal = budget, 0.0, journal
         self._deadline = time.monotonic() + seconds
 
+    def branch(self) -> "Effort":
+        """Return a copy, for work that may go on in another thread."""
+        return copy.copy(self)
+
+    def abandon(self) -> None:
+        """Bring the work to an end, since its result is no longer wanted."""
+        self._deadline = -math.inf
+
     def charge(self, work: float) -> None:
         """Count some work as done."""
         self.spent += work
@@ -55,7 +64,7 @@ class Effort:
                 self.spent = float(stored["spent"])
                 return _solution(stored)
         solution = minimise(evaluate, weights, may_continue=lambda: self.left > 0, **options)
-        if page is not None and self.spent - before > _WORTH_KEEPING:
+        if page is not None and self.spent - before > _WORTH_KEEPING and not self.out_of_time:
             entries = {name: x for name, x in asdict(solution).items() if x is not None}
             with atomic_write(page) as file:
                 np.savez(file, spent=self.spent, **entries)

@@ -15,8 +15,11 @@ LEAST_GAIN = 0.01
 # Validation counts for at least this much, however short it is: it alone is a true free run.
 _LEAST_VALIDATION_SHARE = 0.25
 CLEARLY_WORSE = 1.5  # No gain in training makes up for so much more error in validation.
+_CLEARLY_BETTER = 0.8  # A validation error that bears out a gain in training.
+_UNNOTICED = 0.05  # A rise in the validation error that a poorer estimate of the start explains.
 _LARGEST_EXPONENT = 100.0  # Keeps an exponential finite.
 _DOUBT = 3.0  # How many times more Akaike's penalty is paid by a gain that is not confirmed.
+_LEAST_LEFT = 0.01  # The share of the values that any number of weights is taken to leave.
 _LAGS_A_STEP = 1 / 16  # Correlations are summed over this share of a series.
 
 
@@ -39,8 +42,13 @@ class Evidence:
     """The negative log likelihood of the training residual, once its own colour is allowed for."""
     least_gain: float = LEAST_GAIN
     """The share of the error that a change must gain, however sure it is."""
-    repeated: bool = False
-    """Whether validation repeats the training's inputs, and so cannot show an overfit."""
+    values: float = math.inf
+    """How many values the `surprise` is of."""
+
+    @property
+    def penalty(self) -> float:
+        """What the weights should gain in `surprise`: Akaike's count, corrected for few values."""
+        return self.freedom / max(1 - self.freedom / self.values, _LEAST_LEFT)
 
     @property
     def nominal(self) -> float:
@@ -63,9 +71,8 @@ class Evidence:
         training data with nothing to gain from doing so further.
         """
         optimism = math.exp(min(self.freedom / observations, _LARGEST_EXPONENT))
-        validation = self.validation * (optimism if self.repeated else 1.0)
         share = self.validation_share
-        pooled = (1 - share) * optimism * self.training + share * validation
+        pooled = (1 - share) * optimism * self.training + share * self.validation
         return math.log(pooled + np.finfo(float).tiny)
 
 
@@ -77,14 +84,19 @@ def is_better(challenger: Evidence, incumbent: Evidence) -> bool:
         return True
     if challenger.validation > CLEARLY_WORSE * incumbent.validation:
         return False
-    # If the further weights are useless, the smaller model's residual is the noise.
     smaller = min(challenger, incumbent, key=lambda evidence: evidence.nominal)
-    count = smaller.observations
+    larger = incumbent if smaller is challenger else challenger
+    if larger is challenger and _validates_worse(larger, smaller):
+        return False
+    confirmed = _is_confirmed(smaller, larger)
+    # If the further weights are useless, the smaller model's residual is the noise. If not, it may
+    # ring with the modes that it lacks, and so seem to hold few values.
+    noise = larger if confirmed and _leaves_the_noise(larger, smaller) else smaller
+    count = noise.observations
     gain = incumbent.log_error(count) - challenger.log_error(count)
     extra = challenger.freedom - incumbent.freedom
-    margin = max(_by_chance(abs(extra), smaller), smaller.least_gain)
-    larger = incumbent if smaller is challenger else challenger
-    if not _is_confirmed(smaller, larger):
+    margin = max(_by_chance(abs(extra), noise), smaller.least_gain)
+    if not confirmed:
         margin += _DOUBT * abs(extra) / count
     if challenger.nominal < incumbent.nominal - 0.5:
         return gain > -margin / 2  # Half, so that a change and its undoing cannot take turns.
@@ -99,7 +111,22 @@ def _is_confirmed(smaller: Evidence, larger: Evidence) -> bool:
     """
     if smaller.surprise is None or larger.surprise is None:
         return True
-    return smaller.surprise - larger.surprise >= abs(larger.freedom - smaller.freedom)
+    return smaller.surprise - larger.surprise >= abs(larger.penalty - smaller.penalty)
+
+
+def _validates_worse(larger: Evidence, smaller: Evidence) -> bool:
+    """Whether a continuous record's validation error has risen by over two standard errors."""
+    if smaller.surprise is None:
+        return False
+    error = 1 / math.sqrt(2 * smaller.held_out * smaller.observations + 1)
+    return larger.validation > smaller.validation * (1 + max(2 * error, _UNNOTICED))
+
+
+def _leaves_the_noise(larger: Evidence, smaller: Evidence) -> bool:
+    """Whether the larger model's residual is whiter, and not because it has fitted the noise."""
+    is_whiter = larger.observations > max(smaller.observations, larger.freedom)
+    validates = larger.validation < _CLEARLY_BETTER * smaller.validation
+    return larger.surprise is not None and is_whiter and validates
 
 
 def _by_chance(extra: float, evidence: Evidence) -> float:

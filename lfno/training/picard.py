@@ -39,7 +39,7 @@ class PicardModule(OperatorModule):
         tolerance: The search stops at the first model with this validation error. By default 1e-5,
             or 2e-5 on fields.
         search_budget: The most work the search may do, in about seconds on one core. By default
-            it depends on the data, from 60 to 200.
+            it depends on the data, from 60 to 300.
     """
 
     search_options = "tolerance", "search_budget"

@@ -60,7 +60,15 @@ def test_the_correlation_length_is_bartletts(pole):
     assert correlation_length(series) == pytest.approx((1 + pole**2) / (1 - pole**2), rel=0.2)
 
 
-def test_validation_that_repeats_the_training_inputs_does_not_excuse_many_weights():
-    small, large = Evidence(1e-4, 0.01, 20, 40, 0.1), Evidence(3e-5, 0.004, 80, 40, 0.1)
-    assert is_better(large, small)
-    assert not is_better(replace(large, repeated=True), replace(small, repeated=True))
+def test_a_residual_that_rings_with_missing_modes_does_not_hide_their_gain():
+    ringing = Evidence(0.12, 0.15, 42, 24, 0.1, surprise=-1400, values=450)
+    complete = Evidence(0.024, 0.03, 94, 140, 0.1, surprise=-1650, values=450)
+    assert is_better(complete, ringing) and not is_better(ringing, complete)
+    assert not is_better(replace(complete, validation=0.14), ringing)
+
+
+def test_no_gain_in_training_excuses_a_sure_rise_in_validation():
+    small = Evidence(0.2, 0.2, 50, 4000, 0.2, surprise=-1e4, values=8000)
+    large = Evidence(0.1, 0.25, 200, 4000, 0.2, surprise=-2e4, values=8000)
+    assert not is_better(large, small)
+    assert is_better(replace(large, validation=0.2), small)

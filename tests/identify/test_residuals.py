@@ -16,7 +16,7 @@ from lfno.identify.rigs.residuals import Problem
 from lfno.identify.rigs.windows import Stretch, Windows
 
 # The oscillator turns by 2.5 radians in a step, and the lag decays within one.
-MODAL = Lag.of(4.0), Oscillator(np.log([2.5, 0.1])), Integrator.of()
+MODAL = Lag.of(4.0), Oscillator.at(2.5, 0.1), Integrator.of()
 DENSE = (Free(np.random.default_rng(0).normal(size=9) - 2 * np.eye(3).ravel(), 1.0),)
 EVERY_ELEMENT = tuple(elements().values())
 

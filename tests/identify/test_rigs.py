@@ -1,6 +1,7 @@
 """Plants with a known truth, each with one difficulty. The search gets a few seconds."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import lfno
 from lfno.data import DataSpec, Trajectories
 from lfno.dynamics.element import named
 from lfno.identify.effort import Effort
+from lfno.identify.marquardt import minimise
 from lfno.identify.method import Experiments
 from lfno.identify.rigs import planning
 from lfno.identify.rigs.bandwidth import stride_for_the_band
@@ -164,25 +166,19 @@ def test_a_search_resumes_from_its_journal_to_the_same_model(identified, tmp_pat
     class Mortal(Effort):
         def charge(self, work):
             super().charge(work)
-            if self.spent > 1.5:
+            if self.spent > 0.45:
                 raise KilledError
-
-    class Counting(Effort):
-        done = 0.0
-
-        def charge(self, work):
-            super().charge(work)
-            self.done += work
 
     monkeypatch.setattr("lfno.identify.effort._WORTH_KEEPING", 0)
     forcing = noise(0, 2000)
     data = forcing, noisy(np.tanh(mode(forcing)))
     with pytest.raises(KilledError):
         identified(*data, effort=Mortal(2, journal=tmp_path))
-    efforts = Counting(2), Counting(2, journal=tmp_path)
-    whole, resumed = (identified(*data, effort=effort).surrogate for effort in efforts)
+    monkeypatch.setattr("lfno.identify.effort.minimise", descents := Mock(wraps=minimise))
+    whole, all_descents = identified(*data, effort=Effort(2)).surrogate, descents.call_count
+    resumed = identified(*data, effort=Effort(2, journal=tmp_path)).surrogate
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
-    assert efforts[1].done < efforts[0].done - 0.5
+    assert descents.call_count - all_descents < all_descents / 2
 
 
 def test_periods_are_averaged_without_the_first():
@@ -191,6 +187,9 @@ def test_periods_are_averaged_without_the_first():
     record = Record(forcing[:, None], noisy(clean, 0.05)[:, None], np.ones(1), np.zeros((0, 1)))
     misfit = one_period(record).outputs[:, 0] - clean[-300:]
     assert misfit.std() / clean.std() == pytest.approx(0.05 / np.sqrt(8), rel=0.2)
+    twice = record.between(300, 900)
+    twice.outputs[100] = np.nan
+    np.testing.assert_array_equal(one_period(twice).outputs, record.outputs[600:900])
     unrepeated = Record(noise(0, 2700, 1), record.outputs, record.initial, record.known)
     assert one_period(unrepeated) is unrepeated
 
@@ -264,7 +263,7 @@ def test_a_search_ends_soon_once_only_noise_is_left(identified):
     assert effort.spent < 1.5
 
 
-def test_a_model_that_blows_up_on_unsearched_training_data_is_refused():
+def test_a_model_that_blows_up_on_training_data_that_it_was_not_fitted_to_is_refused():
     forcing = noise(0, 40_000)
     forcing[37_000:37_100] = 60.0  # Far past all that the search is given.
     record, given = record_of(forcing, mode(forcing)), {"interpolation": "hold"}

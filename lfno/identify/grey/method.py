@@ -96,7 +96,8 @@ class GreyMethod(RigMethod):
         self, surrogate: Surrogate, effort: Effort, tolerance: float, seed: int, given: dict
     ) -> GreyFitter:
         operator: GreyBox = surrogate.operator
-        plain, _ = self._plan(surrogate, self._training(surrogate), effort, tolerance, seed, given)
+        train, validation = self._training(surrogate), self._validation(surrogate)
+        plain, _ = self._plan(train, validation, effort, tolerance, seed, given)
         # A rate with no constant in it, as in dx/dt = v, is a definition.
         first = len(operator.dynamics) + operator.in_channels
         reads = [expressions.arguments_of([rate]) for rate in operator.physics.rates]

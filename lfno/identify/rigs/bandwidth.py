@@ -18,10 +18,11 @@ _SEGMENT = 2048
 
 def stride_for_the_band(stretches: Sequence[Stretch], *, continuous: bool) -> int:
     """Return the largest power of two that still resolves every input and output."""
-    lengths = [end - begin for _, begin, end in stretches]
+    lengths = [len(record.between(begin, end).trimmed()) for record, begin, end in stretches]
     segment = min(_SEGMENT, max(lengths))
     power: np.ndarray = np.zeros(())
-    for inputs, outputs in series_of([x for x in stretches if x.end - x.begin >= segment][:16], 1):
+    long = [x for x, length in zip(stretches, lengths, strict=True) if length >= segment]
+    for inputs, outputs in series_of(long[:16], 1):
         power = power + scipy.signal.welch(np.hstack([inputs, outputs]), nperseg=segment, axis=0)[1]
     # White noise on an output is no reason to sample it finely.
     outputs = stretches[0].record.outputs.shape[1]
@@ -42,7 +43,7 @@ def series_of(stretches: Sequence[Stretch], stride: int) -> list[Series]:
     """Return stretches with their gaps bridged, filtered alike and decimated."""
     series = []
     for record, begin, end in stretches:
-        part = record.between(begin, end)
+        part = record.between(begin, end).trimmed()
         both = [part.inputs, part.bridged()]
         if stride > 1:
             margin = min(10, len(part) // stride // 16)  # Where the filter runs off the ends.

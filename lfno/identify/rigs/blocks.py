@@ -9,6 +9,9 @@ from jaxtyping import Float
 
 # Rates are held between these, per sample. Past either, a pole is beyond what any record shows.
 _SLOWEST, _FASTEST = 1e-12, 1e2
+# A log-normal prior. With none, a spare mode loses all damping to follow a peak of the noise, and
+# then rings for ever on new data.
+_USUAL_DAMPING, _DAMPING_SPREAD = 0.07, 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,11 @@ class Block(ABC):
     def size(self) -> int:
         """The number of states."""
 
+    @property
+    def rings(self) -> bool:
+        """Whether it is a mode that oscillates as it dies out."""
+        return False
+
     def poles(self) -> np.ndarray:
         """Return the eigenvalues."""
         return np.linalg.eigvals(self.matrix())
@@ -37,6 +45,10 @@ class Block(ABC):
     def moved(self, weights: np.ndarray) -> Self:
         """Return the same kind of block with other weights."""
         return replace(self, weights=weights)
+
+    def precisions(self) -> np.ndarray:
+        """Return each weight's prior pull to zero. A rate has none: no time scale is special."""
+        return np.zeros(len(self.weights))
 
     def pace(self) -> float:
         """Return the rate at which its states move when left alone."""
@@ -73,27 +85,45 @@ class Lag(Block):
 
 
 class Oscillator(Block):
-    """Two poles, complex or real. The weights are the logarithms of its frequency and damping."""
+    """Two poles, complex or real.
+
+    The weights are the logarithms of its frequency, and of its damping ratio over a usual one.
+    """
 
     size = 2
+
+    @classmethod
+    def at(cls, frequency: float, damping: float) -> "Oscillator":
+        """Return the oscillator with a natural frequency and a damping ratio."""
+        return cls(np.log([frequency, damping / _USUAL_DAMPING]))
 
     @classmethod
     def of(cls, first: complex, second: complex) -> "Oscillator":
         """Return the oscillator with two stable poles."""
         frequency = max(np.sqrt(abs(first * second)), _SLOWEST)
         damping = max(-np.real(first + second) / (2 * frequency), _SLOWEST)
-        return cls(np.log([frequency, damping]))
+        return cls.at(frequency, damping)
 
     def matrix(self) -> np.ndarray:
-        frequency, damping = _positive(self.weights)
+        frequency, damping = self._mode()
         return frequency * np.array([[0, 1], [-1, -2 * damping]])
+
+    @property
+    def rings(self) -> bool:
+        return bool(self._mode()[1] < 1)
+
+    def _mode(self) -> np.ndarray:
+        return _positive(self.weights + np.log([1, _USUAL_DAMPING]))
+
+    def precisions(self) -> np.ndarray:
+        return np.array([0, _DAMPING_SPREAD**-2])
 
     def tangents(self) -> np.ndarray:
         matrix = self.matrix()
         return np.stack([matrix, np.diag([0, matrix[1, 1]])])
 
     def choices(self, duration: float) -> float:
-        frequency, damping = _positive(self.weights)
+        frequency, damping = self._mode()
         return max(min(1 / (2 * damping), frequency * duration), 1.0)
 
 
@@ -129,6 +159,9 @@ class Free(Block):
 
     def tangents(self) -> np.ndarray:
         return self.rate * np.eye(len(self.weights)).reshape(-1, self.size, self.size)
+
+    def precisions(self) -> np.ndarray:
+        return np.ones(len(self.weights))
 
     def pace(self) -> float:
         return self.rate

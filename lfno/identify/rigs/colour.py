@@ -64,12 +64,13 @@ def simulates_worse(plain: Fitter, whitened: Fit, fit: Fit) -> bool:
     It does where the residual is no noise, but what the model lacks. Two other gains are false,
     and are allowed for: following a drift, and the bias that a closed loop rewards.
     """
-    drifts = not _slow_blocks(plain, whitened)
+    drifts = not slow_blocks(plain, whitened)
     allowance = _LOOP_ALLOWANCE if plain.closed_loop else 1.0
     theirs = _free_run(plain, fit, detrend=drifts)
     ours = _free_run(plain, whitened, detrend=drifts)
     log.debug("free run: plain %s; whitened %s; allowance %.2f", theirs, ours, allowance)
-    # Whitening leaves the weights no way to fit the noise's colour, so they count as none.
+    # Whitening leaves the weights no way to fit the noise's colour, so only further ones count.
+    further = max(ours.freedom - theirs.freedom, 0.0)
     theirs = replace(
         theirs,
         freedom=min(theirs.freedom, _MOST_OPTIMISM * theirs.observations),
@@ -77,7 +78,7 @@ def simulates_worse(plain: Fitter, whitened: Fit, fit: Fit) -> bool:
         surprise=None,
     )
     ours = Evidence(
-        ours.training / allowance,
+        ours.training / allowance * np.exp(further / ours.observations),
         ours.validation / allowance,
         0.0,
         theirs.observations,
@@ -88,7 +89,7 @@ def simulates_worse(plain: Fitter, whitened: Fit, fit: Fit) -> bool:
 
 def without_slow_blocks(plain: Fitter, fit: Fit) -> Fit | None:
     """Return a fit less the modes that could be following a drift, if it has any and others too."""
-    slow = _slow_blocks(plain, fit)
+    slow = slow_blocks(plain, fit)
     fixed = "states" in plain.given or plain.given.get("integrators")
     if fit.starts is None or fixed or len(slow) in (0, len(fit.model.blocks)):
         return None
@@ -98,7 +99,8 @@ def without_slow_blocks(plain: Fitter, fit: Fit) -> Fit | None:
     return replace(fit, model=model, starts=starts)
 
 
-def _slow_blocks(plain: Fitter, fit: Fit) -> list[int]:
+def slow_blocks(plain: Fitter, fit: Fit) -> list[int]:
+    """Return the blocks that have a pole too slow to die out within a window."""
     duration = plain.windows(fit.model.sampling, fit.stride).duration
     paces = [np.abs(block.poles()).min() for block in fit.model.blocks]
     return [index for index, pace in enumerate(paces) if pace * duration < _TREND]
@@ -109,7 +111,7 @@ def _free_run(plain: Fitter, fit: Fit, *, detrend: bool) -> Evidence:
     errors = []
     for windows, misfit in (
         (simulation.problem.windows, simulation.misfit),
-        plain.validation_misfit(fit.model),
+        plain.validation_misfit(fit.model, fit.starts),
     ):
         errors.append(mean_error(_detrended(misfit) if detrend else misfit, windows.importance))
     return replace(fit.evidence, training=errors[0], validation=errors[1])

@@ -102,7 +102,7 @@ def _blocks(linear: np.ndarray, rate: float) -> Iterator[Block]:
         if block.shape == (1, 1) and block[0, 0] <= 0:
             yield Lag.of(-block[0, 0]) if block[0, 0] else Integrator.of()
         elif block.shape == (2, 2) and _is_an_oscillator(block):
-            yield Oscillator(np.log([block[0, 1], -block[1, 1] / (2 * block[0, 1])]))
+            yield Oscillator.at(block[0, 1], -block[1, 1] / (2 * block[0, 1]))
         else:
             yield Free(block.ravel() / rate, rate)
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
     if is_well_determined(fitter, best):
         return [best]
     members = _small_models(fitter, linear)
-    together = fitter.validation_error(*(member.model for member in members))
+    together = fitter.validation_error(*((x.model, x.starts) for x in members))
     log.debug("together: %s; alone: %s", together, best.simulated_error)
     # A search on few values can stall far from a fit that every member reaches.
     typical = np.median([member.evidence.training for member in members])
@@ -83,12 +84,14 @@ def _variants(fitter: Fitter, best: Fit, count: int) -> list[Fit]:
 def _small_models(fitter: Fitter, linear: list[Fit]) -> list[Fit]:
     """Choose an order by a few members of each, and then fit as many as the budget allows."""
     bases = [linear[0], *(fit for fit in linear[1:] if fit.model.size <= _LOW_ORDER)]
-    samples = [[_member(fitter, base) for _ in range(_SAMPLED)] for base in bases]
+    samples = [list(fitter.each([partial(_member, base=x)] * _SAMPLED)) for x in bases]
     errors = [[x.evidence.log_error(x.evidence.observations) for x in each] for each in samples]
     chosen = int(np.median(errors, axis=1).argmin())
     members = samples[chosen]
-    while len(members) < _MEMBERS and fitter.effort.left:
-        members.append(_member(fitter, bases[chosen]))
+    for member in fitter.each([partial(_member, base=bases[chosen])] * (_MEMBERS - _SAMPLED)):
+        if not fitter.effort.left:
+            break
+        members.append(member)
     return members
 
 

@@ -1,13 +1,16 @@
 """Fitting candidates to one rig's data, and gathering the evidence on each."""
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lfno.dynamics.estimation import free_run, seconds_a_free_run
 from lfno.dynamics.marching import march, seconds_to_march
+from lfno.dynamics.threads import in_order
 from lfno.identify.effort import Effort
 from lfno.identify.evidence import Evidence
 from lfno.identify.marquardt import FIRST_DAMPING, Solution, Status
@@ -19,12 +22,12 @@ from lfno.identify.rigs.records import Record
 from lfno.identify.rigs.residuals import BLOWN_UP, Problem, Simulation, Starts
 from lfno.identify.rigs.windows import Stretch, Windows, after_dead_time
 
+T = TypeVar("T")
 TRIAL_STEPS, TRIAL_GAIN = 60, 0.01
 """A candidate descends until it is clear where it stands. The winner is polished later."""
 
 _LARGEST_JACOBIAN = 2**26  # Entries for one window: half a gigabyte.
 _TAMINGS, _ASTRAY = 3, 3.0  # Rounds of fitting up to a misfit of so many deviations.
-_UNRESOLVED = 0.3  # The stride is halved if that moves the outputs by this share of the error.
 _BRIEFLY = 6  # All samples get this share of the steps that the calm ones had.
 _SCARCE = 4096  # Values, below which one model is often poorly determined.
 _WHITE = 0.7  # A residual is white if this share of its values are independent.
@@ -67,10 +70,8 @@ class Fitter:
     given: dict[str, Any] = field(default_factory=dict)
     """The operator's options that the user has fixed."""
     closed_loop: bool = False
-    repeated: bool = False
-    """See `Evidence.repeated`."""
-    unsearched: list[Stretch] = field(default_factory=list)
-    """Where the stretches are a sample of the training data, much more of it."""
+    wider: list[Stretch] = field(default_factory=list)
+    """More inputs than the stretches have, on none of which a model may blow up."""
     _layouts: dict[tuple[Any, ...], Windows] = field(default_factory=dict)
 
     @cached_property
@@ -88,6 +89,27 @@ class Fitter:
     def on(self, stretches: list[Stretch]) -> "Fitter":
         """Return a fitter of other training data."""
         return replace(self, stretches=stretches, _layouts={})
+
+    def each(self, jobs: Sequence[Callable[["Fitter"], T]]) -> Iterator[T]:
+        """Yield some jobs' results in order, while idle cores work ahead.
+
+        A job gets random numbers and a count of work of its own, which is charged only once its
+        result is asked for. So a seed gives the same search on any number of cores.
+        """
+        spent, randoms = self.effort.spent, self.random.spawn(len(jobs))
+        branches = [replace(self, effort=self.effort.branch(), random=x) for x in randoms]
+        try:
+            with closing(in_order(lambda k: jobs[k](branches[k]), len(jobs))) as results:
+                for branch, result in zip(branches, results, strict=True):
+                    self.effort.charge(branch.effort.spent - spent)
+                    yield result
+        finally:
+            for branch in branches:
+                branch.effort.abandon()
+
+    def refits(self, fit: Fit, models: Sequence[Model], **limits: Any) -> Iterator[Fit]:
+        """Yield `refit` for each of several models."""
+        return self.each([partial(Fitter.refit, fit=fit, model=x, **limits) for x in models])
 
     def windows(self, sampling: Sampling, stride: int) -> Windows:
         """Lay the training stretches out."""
@@ -157,27 +179,13 @@ class Fitter:
         calm, solution = self.descend(calm, steps=steps, gain=gain, damping=damping)
         whole, few = self.problem(calm.model, None, stride), steps // _BRIEFLY + 1
         whole = self.descend(whole, steps=few, gain=gain, damping=solution.damping)[0]
-        model = min(whole.model, calm.model, key=self.validation_error)
+        model = min(whole.model, calm.model, key=lambda x: self.validation_error((x, None)))
         fit = self.weigh(self.problem(model, None, stride), solution.freedom)
         return replace(fit, damping=solution.damping)
 
     def refit(self, fit: Fit, model: Model, **limits: Any) -> Fit:
         """Descend from a changed model, with a fit's starts and stride."""
         return self.fit(model, fit.starts, fit.stride, **limits)
-
-    def resolved(self, fit: Fit) -> Fit:
-        """Halve the stride for as long as the integrator accounts for much of the error."""
-        while fit.stride > 1 and fit.evidence.validation > self.tolerance:
-            finer = self.simulate(replace(fit, stride=fit.stride // 2)).misfit[:, ::2]
-            coarse = self.simulate(fit)
-            times = min(finer.shape[1], coarse.misfit.shape[1])
-            changes = np.nan_to_num(finer[:, :times] - coarse.misfit[:, :times])
-            sizes = np.sqrt((changes**2).sum(1) / coarse.problem.counts)
-            # The typical window decides, since a chaotic one is moved by anything.
-            if not np.median(sizes / (coarse.errors + np.finfo(float).tiny)) > _UNRESOLVED:
-                break
-            fit = self.fit(fit.model, fit.starts, fit.stride // 2)
-        return fit
 
     def _tamed(self, problem: Problem) -> Problem:
         """Fit the windows up to where they blow up, which mostly puts that off for good."""
@@ -207,7 +215,7 @@ class Fitter:
             model = replace(model, errors=errors.tolist())
             if not self.noise.order:  # Else the loss is whitened already.
                 unexplained = surprise(errors, self._measured)
-        windows, misfit = self.validation_misfit(model)
+        windows, misfit = self.validation_misfit(model, problem.starts)
         news = weighing.whitened(misfit[:, :: stride if self.noise.order else 1], self.noise)
         evidence = Evidence(
             training=weighing.training_error(simulation),
@@ -217,7 +225,7 @@ class Fitter:
             held_out=(~np.isnan(misfit)).sum() / (stride * max(problem.counted.sum(), 1)),
             size=problem.width + weighing.delay_count(problem),
             surprise=unexplained,
-            repeated=self.repeated,
+            values=float(self._measured.sum()),
         )
         if self.runs_away(model, stride):
             evidence = replace(evidence, validation=np.inf)
@@ -225,45 +233,66 @@ class Fitter:
         return Fit(model, problem.starts, stride, evidence, simulated)
 
     def runs_away(self, model: Model, stride: int) -> bool:
-        """Whether a nonlinear model blows up on training data that it was not fitted to."""
-        if not (model.units and self.unsearched):
+        """Whether a nonlinear model blows up on inputs that it was not fitted to."""
+        if not (model.units and self.wider):
             return False
-        windows = self._laid_out("unsearched", self.unsearched, model.sampling, stride)
+        windows = self._laid_out("wider", self.wider, model.sampling, stride)
         stepper, starts = model.stepper(windows.step), windows.initial @ model.start.T
         _, outputs = march(stepper, starts, windows.drive, windows.steps)
         self.effort.charge(seconds_to_march(stepper, *windows.drive.shape[:2]))
         return not np.abs(outputs).max() < _LARGEST_MISFIT
 
-    def validation_misfit(self, model: Model) -> tuple[Windows, np.ndarray]:
-        """Run the validation records freely, just as `predict` would."""
+    def validation_misfit(self, model: Model, starts: Starts) -> tuple[Windows, np.ndarray]:
+        """Run the validation records freely.
+
+        One that goes on from a training window takes over its state. A few known outputs could not
+        tell the state of a model of high order, and that error would hide the model's own.
+        """
         whole = [Stretch(record, 0, len(record)) for record in self.validation]
         windows = self._laid_out("validation", whole, model.sampling, 1)
         stepper, misfit = model.stepper(windows.step), np.full(windows.targets.shape, np.nan)
-        dead_steps = model.sampling.dead_steps
+        substeps, dead_steps = windows.substeps, model.sampling.dead_steps
         for index, record in enumerate(self.validation):
-            drive, start = (
-                windows.drive[index, : windows.steps[index]],
-                model.start @ record.initial,
-            )
-            outputs = free_run(
-                stepper, start, drive, record.known, windows.substeps, dead_steps, model.errors
-            )
-            misfit[index, : len(record)] = np.nan_to_num(outputs, nan=np.inf) - record.outputs
-            self.effort.charge(seconds_a_free_run(stepper, len(drive), len(record.known)))
+            first, start, known = 0, model.start @ record.initial, record.known
+            if record.follows and (end := self._last_state(record, model, starts)) is not None:
+                first, start, known = record.follows[1] - 1, end, known[:0]
+            drive = windows.drive[index, first * substeps : windows.steps[index]]
+            outputs = free_run(stepper, start, drive, known, substeps, dead_steps, model.errors)
+            outputs = np.nan_to_num(outputs, nan=np.inf)
+            misfit[index, first : len(record)] = outputs - record.outputs[first:]
+            self.effort.charge(seconds_a_free_run(stepper, len(drive), len(known)))
         return windows, misfit.clip(-_LARGEST_MISFIT, _LARGEST_MISFIT)
 
-    def validation_error(self, *models: Model) -> float:
-        """Return the free-running error of a model, or of the median of several."""
-        runs = [self.validation_misfit(model) for model in models]
+    def validation_error(self, *models: tuple[Model, Starts]) -> float:
+        """Return the free-running error of a model with its starts, or of the median of several."""
+        runs = [self.validation_misfit(*model) for model in models]
         median = np.median([misfit for _, misfit in runs], axis=0)
         return weighing.mean_error(median, runs[0][0].importance)
+
+    def _last_state(self, record: Record, model: Model, starts: Starts) -> np.ndarray | None:
+        """Return the state in which the record that another follows ends, if that was fitted."""
+        assert record.follows
+        before, shared = record.follows
+        ends = [(x.record, x.end) for x in self.stretches]
+        # The later record must also hold the inputs that are still in their dead time.
+        if (
+            starts is None
+            or (before, len(before)) not in ends
+            or model.sampling.dead_steps >= shared
+        ):
+            return None
+        index, windows = ends.index((before, len(before))), self.windows(model.sampling, 1)
+        stepper, drive = model.stepper(windows.step), windows.drive[index, : windows.steps[index]]
+        self.effort.charge(seconds_to_march(stepper, 1, len(drive)))
+        return march(stepper, starts[[index]], drive[None])[0][0, -1]
 
     def _laid_out(
         self, split: str, stretches: list[Stretch], sampling: Sampling, stride: int
     ) -> Windows:
         key = split, sampling, stride
-        windows = self._layouts.pop(key, None) or Windows.of(stretches, sampling, stride)
+        windows = self._layouts.pop(key, None)
+        windows = windows or Windows.of(stretches, sampling, stride, smooth=self.own_starts)
         self._layouts[key] = windows  # The most recently used comes last.
-        if len(self._layouts) > _LAYOUTS_KEPT:
-            del self._layouts[next(iter(self._layouts))]
+        for old in list(self._layouts)[:-_LAYOUTS_KEPT]:
+            self._layouts.pop(old, None)  # Another thread may have been quicker.
         return windows

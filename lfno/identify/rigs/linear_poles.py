@@ -18,7 +18,8 @@ class LinearStage(RigMethod):
         """Return the best linear model's poles per unit of time. Of a complex pair, one."""
         with torch.random.fork_rng(devices=[]):
             bare = Surrogate(Blueprint(lfno.Picard), self.experiments.spec)
-        fitter, stride = self._plan(bare, self._training(bare), effort, self.tolerance, 0, {})
+        train, validation = self._training(bare), self._validation(bare)
+        fitter, stride = self._plan(train, validation, effort, self.tolerance, 0, {})
         model = linear_start(fitter, stride, effort.budget)[0].model
         poles = np.concatenate([block.poles() for block in model.blocks]).astype(complex)
         return poles[poles.imag >= 0] / self.experiments.spacing[0]

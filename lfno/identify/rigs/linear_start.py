@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -94,7 +95,7 @@ def _climb(
     for starts in _starts(series, orders, fitter):
         initial = len(fitter.stretches[0].record.initial)
         models = [model_of(modes, stride, sampling, initial) for modes in starts]
-        fits += [_fitted(fitter, model, stride) for model in models]
+        fits += fitter.each([partial(_fitted, model=model, stride=stride) for model in models])
         for fit in fits[-len(models) :]:
             log.debug("%6.1f %s: %s", fitter.effort.spent, fit, fit.evidence)
         before, best = best, best_of(fits)

@@ -12,19 +12,22 @@ from lfno.identify.rigs.bandwidth import series_of, stride_for_the_band
 from lfno.identify.rigs.feedback import in_a_closed_loop
 from lfno.identify.rigs.fitter import Fitter
 from lfno.identify.rigs.noise import Noise
-from lfno.identify.rigs.records import Record, occurs_in, one_period, without_spikes
+from lfno.identify.rigs.records import Record, one_period, without_spikes
+from lfno.identify.rigs.validation import checked
 from lfno.identify.rigs.windows import Stretch, cut
 
 # Times in a window of a continuous record. Shorter ones would hide a drift behind their free
 # starts, but many outputs need them, to bound a window's Jacobian.
 _WINDOW, _SHORTEST_WINDOW, _WINDOW_VALUES = 2048, 256, 2**13
 _SEARCHED_VALUES, _FEWEST_TIMES = 2**14, 2**11  # Of continuous records.
+_NOT_WORTH_SAMPLING = 1.5  # Up to this many times as much data is searched whole.
 _SAMPLED_RECORDS = 8  # So many share the searched data, so that each level of input is among them.
-_UNSEARCHED_VALUES, _UNSEARCHED_WINDOW = 2**20, 8192  # Marching these costs about one Jacobian.
+_WIDER_VALUES, _WIDER_WINDOW = 2**20, 8192  # Marching these costs about one Jacobian.
+_PIECES, _REARRANGED = 4, 2048  # Of a record, and the times in a new record made of them.
+_LOUDER = 1.25  # A shorter record has not shown how far its inputs go.
+_LEAD_IN = 0.6  # Of a window of a periodic record.
 _SAMPLE_TIMES, _FEWEST_SAMPLES, _LONGEST_SAMPLE = 6144, 12, 4096  # Of samples that start alike.
 _COMPARED = 512  # Samples that the varied ones are picked from.
-_VALIDATED_TIMES, _MOST_VALIDATED, _MOST_ESTIMATED = 2**16, 32, 8
-_TRANSIENT, _FEWEST_VALIDATED = 0.3, 512  # A share of a validation record, and the samples to keep.
 _LIVELY = 0.25  # A sample is kept until at least this share of its motion has happened.
 
 
@@ -41,57 +44,77 @@ def plan(
     longest_stride: float = math.inf,
 ) -> tuple[Fitter, int]:
     """Return a search's fitter, and the stride that it starts at."""
-    outputs = train[0].outputs.shape[1]
     whole = [Stretch(record, 0, len(record)) for record in train]
     stride = stride_for_the_band(whole, continuous=own_starts)
     while stride > max(min(given.get("max_step", stride), longest_stride), 1):
         stride //= 2
-    unsearched: list[Stretch] = []
-    if own_starts:
-        times = max(_SEARCHED_VALUES // outputs, _FEWEST_TIMES)
-        window = min(_WINDOW, max(_WINDOW_VALUES // outputs, _SHORTEST_WINDOW))
-        if sum(map(len, train)) > times * stride:
-            window = min(window, times // min(len(train), _SAMPLED_RECORDS))
-            most = _UNSEARCHED_VALUES // (outputs + train[0].inputs.shape[1])
-            unsearched = cut(train, _UNSEARCHED_WINDOW * stride, most * stride)
-        stretches = cut(train, window * stride, times * stride)
-    else:
-        stretches = _varied(train, stride)
-    most = _MOST_ESTIMATED if len(validation[0].known) else _MOST_VALIDATED
-    checked = [
-        validation[int(at)] for at in np.unique(np.linspace(0, len(validation) - 1, most).round())
-    ]
-    longest = max(_VALIDATED_TIMES // len(checked), max(x.end - x.begin for x in stretches))
-    checked = [without_spikes(x.between(0, _first_counted(x) + longest)) for x in checked]
-    checked = list(map(_after_the_transient, checked)) if own_starts else checked
+    stretches, wider = _windows(train, stride) if own_starts else (_varied(train, stride), [])
+    longest = max(x.end - x.begin for x in stretches)
+    validation = checked(validation, train, longest, own_starts=own_starts)
     # A wild reading, now left out, may have set the unit scale far above the outputs' spread.
     spreads = np.ma.masked_invalid(np.vstack([x.outputs[a:b] for x, a, b in stretches])).std(0)
     tolerance *= min(float(spreads.max()), 1.0) if own_starts else 1.0
     closed_loop = own_starts and in_a_closed_loop(series_of(stretches, 1))
     if closed_loop:  # An input that answers an output must not be able to reach that same output.
         given = {"interpolation": "hold", "general": False} | given
-    random, noise = np.random.default_rng(seed), Noise.white(outputs)
-    fitter = Fitter(stretches, checked, own_starts, noise, effort, random, tolerance, band, given)
-    repeated = all(any(occurs_in(x, y) for y in train if y.periodic) for x in checked)
-    fitter = replace(fitter, closed_loop=closed_loop, repeated=repeated, unsearched=unsearched)
-    return fitter, stride
+    random, noise = np.random.default_rng(seed), Noise.white(len(spreads))
+    fitter = Fitter(stretches, validation, own_starts, noise, effort, random, tolerance, band)
+    return replace(fitter, given=given, closed_loop=closed_loop, wider=wider), stride
 
 
-def cleaned(records: Sequence[Record], *, own_starts: bool) -> list[Record]:
-    """Return records without their spikes, and continuous ones without their repetitions."""
+def cleaned(records: Sequence[Record], *, averaged: bool) -> list[Record]:
+    """Return records without their spikes, and if `averaged` without their repetitions."""
     records = [without_spikes(record) for record in records]
-    return [one_period(record) for record in records] if own_starts else records
+    return [one_period(record) for record in records] if averaged else records
 
 
-def _after_the_transient(record: Record) -> Record:
-    """Stop counting a long record's first outputs. A poorly known start would decide its error."""
-    first = min(int(_TRANSIENT * len(record)), len(record) - _FEWEST_VALIDATED)
-    outputs = np.where(np.arange(len(record))[:, None] < first, np.nan, record.outputs)
-    return record if np.isnan(outputs).all(0).any() else replace(record, outputs=outputs)
+def _windows(records: Sequence[Record], stride: int) -> tuple[list[Stretch], list[Stretch]]:
+    """Return the stretches to search on, and further inputs that a model must be able to take."""
+    inputs, outputs = records[0].inputs.shape[1], records[0].outputs.shape[1]
+    total = sum(map(len, records))
+    searched = stride * max(_SEARCHED_VALUES // outputs, _FEWEST_TIMES)
+    window = stride * min(_WINDOW, max(_WINDOW_VALUES // outputs, _SHORTEST_WINDOW))
+    if total <= _NOT_WORTH_SAMPLING * searched:
+        return list(map(_led_in, cut(records, window, total))), _rearranged(records, stride)
+    window = min(window, searched // min(len(records), _SAMPLED_RECORDS))
+    wider = cut(records, _WIDER_WINDOW * stride, stride * _WIDER_VALUES // (inputs + outputs))
+    return list(map(_led_in, cut(records, window, searched))), wider
 
 
-def _first_counted(record: Record) -> int:
-    return int(np.isnan(record.outputs).all(1).argmin())
+def _led_in(stretch: Stretch) -> Stretch:
+    """Begin a stretch of a period early, so that the model itself brings its modes into motion.
+
+    Given a free start, a bank of lightly damped modes can imitate any distortion in a narrow band.
+    """
+    record, begin, end = stretch
+    if not record.periodic:
+        return stretch
+    end = begin + 1 + int(np.flatnonzero(~np.isnan(record.outputs[begin:end]).all(1))[-1])
+    times = np.arange(begin - round(_LEAD_IN * (end - begin)), end)
+    inputs, outputs = (x.take(times, axis=0, mode="wrap") for x in (record.inputs, record.outputs))
+    outputs[times < begin] = np.nan
+    longer = replace(record, inputs=inputs, outputs=outputs, periodic=False, led_in=True)
+    return Stretch(longer, 0, len(longer))
+
+
+def _rearranged(records: Sequence[Record], stride: int) -> list[Stretch]:
+    """Return inputs like the records' own, which a model has not been fitted to.
+
+    They are pieces in a new order, and run backwards, which keeps their levels and their spectrum.
+    """
+    random, stretches = np.random.default_rng(0), []
+    louder = _LOUDER if sum(map(len, records)) < _REARRANGED else 1.0
+    for index in range(_SAMPLED_RECORDS):
+        record = records[index * len(records) // _SAMPLED_RECORDS]
+        times = np.arange(len(record))[:: -1 if index % 2 else 1]
+        pieces = np.array_split(times, _PIECES)
+        count = -(-_PIECES * _REARRANGED * stride // len(record))
+        times = np.concatenate([pieces[k] for k in random.integers(_PIECES, size=count)])
+        inputs = record.inputs[times]
+        inputs = inputs.mean(0) + louder * (inputs - inputs.mean(0)) if inputs.size else inputs
+        other = replace(record, inputs=inputs, outputs=record.outputs[times])
+        stretches.append(Stretch(other, 0, len(other)))
+    return stretches
 
 
 def _varied(samples: Sequence[Record], stride: int) -> list[Stretch]:

@@ -14,8 +14,9 @@ _MAD_TO_DEVIATION = 1.4826  # For normal noise.
 _NEIGHBOURS = 11  # Samples in the window of Hampel's filter.
 _SPIKE_LOCALLY = 8.0  # A spike is this many of its neighbours' deviations from their median,
 _SPIKE_OVERALL = 2.0  # and this many of the whole signal's.
-_FEWEST_PERIODS, _SHORTEST_PERIOD = 3, 64
+_FEWEST_PERIODS, _SHORTEST_PERIOD = 2, 64
 _REPEATS = 0.1  # A signal repeats if its periods differ by less than this share of its deviation.
+_FEW_GAPS = 0.1  # With a larger share of outputs missing, periods are not compared.
 _QUIETEST = 1e-3  # For relative errors, a silent sample counts as one of this size.
 
 
@@ -33,6 +34,10 @@ class Record:
     """What its error is multiplied by."""
     periodic: bool = False
     """Whether it is the mean of several periods."""
+    led_in: bool = False
+    """Whether it begins with inputs alone, for long enough that its modes forget their start."""
+    follows: "tuple[Record, int] | None" = None
+    """A training record whose last so many samples are this one's first."""
 
     def __len__(self) -> int:
         return len(self.outputs)
@@ -40,6 +45,12 @@ class Record:
     def between(self, begin: int, end: int) -> "Record":
         """Return a part."""
         return replace(self, inputs=self.inputs[begin:end], outputs=self.outputs[begin:end])
+
+    def trimmed(self) -> "Record":
+        """Return a part of a period without its lead-in, or the end that is held out."""
+        times = np.flatnonzero(~np.isnan(self.outputs).all(1))
+        is_padded = (self.periodic or self.led_in) and len(times) > 1
+        return self.between(times[0], times[-1] + 1) if is_padded else self
 
     def bridged(self) -> np.ndarray:
         """Return the outputs with lines drawn across their gaps, for first guesses only."""
@@ -104,13 +115,15 @@ def one_period(record: Record) -> Record:
     if period is None:
         return record
     count = len(record) // period - 1
+    compared = max(count, _FEWEST_PERIODS)
     inputs, outputs = (
-        values[-count * period :].reshape(count, period, -1)
+        np.ma.masked_invalid(values[-compared * period :]).reshape(compared, period, -1)
         for values in (record.inputs, record.outputs)
     )
-    if np.isnan(outputs).any() or not (_repeats(inputs) and _repeats(outputs)):
+    if outputs.mask.mean() > _FEW_GAPS or not (_repeats(inputs) and _repeats(outputs)):
         return record
-    return replace(record, inputs=inputs.mean(0), outputs=outputs.mean(0), periodic=True)
+    inputs, outputs = (x[-count:].mean(0).filled(np.nan) for x in (inputs, outputs))
+    return replace(record, inputs=inputs, outputs=outputs, periodic=True)
 
 
 def occurs_in(record: Record, periodic: Record) -> bool:

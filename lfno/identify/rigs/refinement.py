@@ -18,12 +18,14 @@ from lfno.identify.rigs.records import Record
 from lfno.identify.rigs.residuals import BLOWN_UP, Problem
 from lfno.identify.rigs.windows import cut
 
-_SECONDS_A_STEP = 2.0  # Data beyond what takes this long is left out, evenly.
 _WINDOW, _SHORTEST_WINDOW = 8192, 256  # Times in a window of a continuous record.
 _WINDOW_ENTRIES = 2**23  # Of one window's Jacobian.
 _FIRST_TIMES = 16  # For each state, of a window, on which its start is first fitted.
 _GAIN, _PATIENCE = 1e-3, 2  # So many steps in a row that gain less end the refinement.
-_OVERFITTED = 1.1  # A step that leaves the validation error this far above its least is undone.
+_STEPS_ON_WHOLE_RECORDS = 3
+# A step is undone if it leaves the validation error this far above its least, unless the training
+# error falls by over this share of that rise.
+_OVERFITTED, _VALIDATION_WEIGHT = 1.1, 1 / 3
 
 
 @dataclass
@@ -33,6 +35,8 @@ class _Progress:
     whitened: bool = False
     stride: int | None = None
     """The search's, if the model was found on this data."""
+    remembers: bool = False
+    """Whether the model outlasts the search's windows, whose own starts then hid its drift."""
     damping: float = FIRST_DAMPING
     idle: int = 0
     loss: float = np.inf
@@ -43,7 +47,10 @@ class _Progress:
 
 
 class RigRefinement(Refinement):
-    """Steps of Levenberg-Marquardt on longer windows than the search's, and a finer stride."""
+    """Steps of Levenberg-Marquardt on longer windows than the search's, and a finer stride.
+
+    Data beyond what takes `work` in a step is left out, evenly.
+    """
 
     def __init__(
         self,
@@ -52,19 +59,22 @@ class RigRefinement(Refinement):
         records: Sequence[Record],
         step: float,
         longest_stride: int,
+        work: float,
         notes: dict[str, Any],
     ) -> None:
         self.operator, self.sample_step, self.progress = operator, step, _Progress(**notes)
+        self.work = work
         model, total = conversion.read(operator, step), sum(map(len, records))
         probe = fitter.problem(model, None, 1)
-        times = int(_SECONDS_A_STEP * probe.windows.lengths.sum() / probe.seconds_to_linearise())
+        times = int(work * probe.windows.lengths.sum() / probe.seconds_to_linearise())
         searched = self.progress.stride or longest_stride
         # At half the search's step the integrator's own error is a sixteenth.
         self.stride = max(searched // 2, 1)
         if fitter.own_starts and total > times * self.stride:
             self.stride = searched
         window = _WINDOW_ENTRIES // (probe.width * len(model.readout))
-        length = min(max(window, _SHORTEST_WINDOW), _WINDOW) * self.stride
+        window = window if self.progress.remembers else min(window, _WINDOW)
+        length = max(window, _SHORTEST_WINDOW) * self.stride
         length = length if fitter.own_starts else max(map(len, records))
         self.fitter = fitter.on(cut(records, length, times * self.stride))
 
@@ -79,14 +89,19 @@ class RigRefinement(Refinement):
             progress.idle = _PATIENCE
             return progress.loss, False
         if progress.least_validation == np.inf:
-            progress.least_validation = fitter.validation_error(whole.model)
-        part, solution = fitter.descend(part, steps=1, gain=_GAIN, damping=progress.damping)
+            progress.least_validation = fitter.validation_error((whole.model, whole.starts))
+        # The first step on whole records mends a drift, and overshoots.
+        steps = _STEPS_ON_WHOLE_RECORDS if progress.remembers else 1
+        steps = min(steps, int(self.work / part.seconds_to_linearise()) or 1)
+        part, solution = fitter.descend(part, steps=steps, gain=_GAIN, damping=progress.damping)
         after = replace(part, windows=whole.windows)
         if progress.whitened:
             after = replace(after, model=centred(after.simulate()))
         after = after.with_first_start()
-        validation = fitter.validation_error(after.model)
-        is_overfitted = not validation < _OVERFITTED * progress.least_validation
+        validation = fitter.validation_error((after.model, after.starts))
+        rise, fall = validation - progress.least_validation, progress.loss - solution.loss
+        is_offset = not progress.whitened and _VALIDATION_WEIGHT * rise < fall
+        is_overfitted = not (validation < _OVERFITTED * progress.least_validation or is_offset)
         if is_overfitted or fitter.runs_away(after.model, self.stride):
             progress.idle = _PATIENCE
             return progress.loss, False

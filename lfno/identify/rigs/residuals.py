@@ -12,7 +12,6 @@ from lfno.dynamics.threads import in_threads
 from lfno.identify.arrow import Arrow
 from lfno.identify.effort import Effort
 from lfno.identify.marquardt import NormalEquations
-from lfno.identify.rigs.blocks import Free
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.noise import Noise
 from lfno.identify.rigs.windows import Windows
@@ -72,6 +71,12 @@ class Problem:
         return sum(len(self.model.blocks[index].weights) for index in self.blocks)
 
     @cached_property
+    def free_starts(self) -> Bool[np.ndarray, "window state"]:
+        """Which starts a descent may move. After a lead-in, a mode that rings needs none."""
+        rings = [x.rings for x in self.model.blocks for _ in range(x.size)]
+        return ~np.outer(self.windows.led_in, rings)
+
+    @cached_property
     def width(self) -> int:
         """The Jacobian's columns for one window."""
         return self.poles + int(self.free.sum()) + self.model.size
@@ -117,12 +122,9 @@ class Problem:
         return self.poles + np.flatnonzero(entries[self.free])
 
     def prior(self, strength: float) -> np.ndarray:
-        """Return each unknown's pull to zero. Modes have none, since no time scale is special."""
-        prior = np.full(len(self.pack()), strength)
-        blocks = [self.model.blocks[index] for index in self.blocks]
-        is_free = [isinstance(block, Free) for block in blocks for _ in block.weights]
-        prior[: self.poles] *= is_free
-        return prior
+        """Return each unknown's pull to zero."""
+        of_poles = [self.model.blocks[index].precisions() for index in self.blocks]
+        return strength * np.concatenate([*of_poles, np.ones(len(self.pack()) - self.poles)])
 
     def evaluate(self, values: np.ndarray) -> "Simulation":
         """March every window."""
@@ -250,6 +252,8 @@ class Simulation:
         counted = problem.counted[window, :times]
         gains = (counted | bool(noise.order)) * emphasis
         jacobian = sensitivities(self.stepper, directions, drive, states, windows.substeps, gains)
+        if windows.led_in[window]:
+            jacobian[..., -self.model.size :] *= problem.free_starts[window]
         if noise.order:
             noise.whiten(jacobian, problem.seen[window, :times])
             jacobian[~counted] = 0.0

@@ -10,6 +10,7 @@ from lfno.identify.rigs.linear_start import linear_start
 from lfno.identify.rigs.move import moves
 from lfno.identify.rigs.moves.poles import with_given_integrators
 from lfno.identify.rigs.moves.units import with_given_units
+from lfno.identify.rigs.strides import resolved
 from lfno.identify.search import Move, Stop, Tried, best_of, improve
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,9 @@ _LINEAR_SHARE, _SIMULATED_LINEAR_SHARE = 0.35, 0.1
 _LADDER_SHARE = 0.85  # Of that stage, for its starts.
 _NOISE_SHARE, _LOOP_SHARE = 0.1, 0.5  # Kept for the last stage, which a closed loop relies on.
 _ENSEMBLE_SHARE = 0.3  # Kept for an ensemble.
-_LOW_ORDERS = 2, 3  # A search that ends poorly determined also sets out from these.
+_DISTORTED, _AS_WELL = 0.1, 1.15  # A linear model's error, and a ratio of validation errors.
+_SMALL = 8  # States that a model of a low order can soon grow to.
+_LOW_ORDERS = 2, 3  # A search that may have been misled also sets out from these.
 
 
 @dataclass
@@ -47,16 +50,17 @@ def identify(fitter: Fitter, stride: int) -> Result:
     log.info("search: %s: validation error %.3g", best, best.evidence.validation)
     tried: dict[Move[Fit], Tried[Fit]] = {}
     search = partial(improve, effort=effort, tolerance=fitter.tolerance, tried=tried)
-    search = partial(search, prepare=fitter.resolved)
+    search = partial(search, prepare=partial(resolved, fitter))
     linear_moves, allowed = moves(fitter)
     linear, _ = search(best, linear_moves, reserve=effort.budget - linear_work)
-    best = with_given_units(fitter, linear) if given.get("units") else linear
+    best = linear if allowed == linear_moves else _plainest(fitter, linear, ladder)
+    best = with_given_units(fitter, best) if given.get("units") else best
     share = _LOOP_SHARE if fitter.closed_loop else _NOISE_SHARE
     scarce = ensemble.suits(fitter, ladder[0])
     kept = _ENSEMBLE_SHARE * effort.budget if scarce or given.get("members", 1) > 1 else 0.0
     reserve = kept + share * (effort.budget - kept)
     best, stop = search(best, allowed, reserve=reserve)
-    if fitter.own_starts and stop is Stop.NO_GAIN and not ensemble.is_well_determined(fitter, best):
+    if stop is Stop.NO_GAIN and _may_be_misled(fitter, best):
         # A linear fit can miss a state that a nonlinearity shows, or imitate one with spare modes.
         for start in (
             fit for fit in ladder if fit.model.size in set(_LOW_ORDERS) - {linear.model.size}
@@ -64,9 +68,36 @@ def identify(fitter: Fitter, stride: int) -> Result:
             waiting = {move: Tried(start) for move in allowed if move.simplifies}
             other, _ = search(start, allowed, reserve=reserve, tried=waiting)
             best = best_of([best, other])
+    if best.stride == linear.stride and not given.get("units"):
+        best = best_of(
+            [linear, best]
+        )  # Many small steps, each within chance, can add up to a loss.
     whitened = None if stop is Stop.TOLERANCE else _under_noise(fitter, best, kept / 2)
     members = ensemble.members_for(fitter, whitened or best, ladder)
     return Result(members, linear, stop, whitened=members[0] is whitened)
+
+
+def _plainest(fitter: Fitter, linear: Fit, ladder: list[Fit]) -> Fit:
+    """Return the linear model to add units to.
+
+    Where much is left, further modes may only imitate the distortion, so it is the smallest that
+    validates about as well as any. That is Breiman's one-standard-error rule.
+    """
+    if (
+        not fitter.own_starts
+        or linear.evidence.training < _DISTORTED
+        or fitter.leaves_noise(linear)
+    ):
+        return linear
+    fits = [linear, *ladder]
+    allowed = _AS_WELL * min(fit.evidence.validation for fit in fits)
+    return min((x for x in fits if x.evidence.validation <= allowed), key=lambda x: x.model.size)
+
+
+def _may_be_misled(fitter: Fitter, fit: Fit) -> bool:
+    """Whether a poorly determined fit to records is small, or has weights to spare for them."""
+    is_suspect = fit.model.size <= _SMALL or fit.evidence.freedom > fit.evidence.observations
+    return fitter.own_starts and is_suspect and not ensemble.is_well_determined(fitter, fit)
 
 
 def _under_noise(plain: Fitter, fit: Fit, kept: float) -> Fit | None:

@@ -72,5 +72,5 @@ def further_freedom(problem: Problem) -> float:
     model = problem.model
     choices = [block.choices(problem.windows.duration) for block in model.blocks]
     choices += [_GUESSES_A_UNIT] * len(model.units)
-    starts = 0 if problem.starts is None else problem.starts.size
+    starts = 0 if problem.starts is None else int(problem.free_starts.sum())
     return 2 * float(np.log(choices).sum()) + delay_count(problem) + starts

@@ -6,13 +6,17 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import scipy.signal
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from lfno.dynamics.delays import delayed, memory
 from lfno.dynamics.interpolation import HISTORY, stage_inputs
 from lfno.identify.rigs.model import Sampling
 from lfno.identify.rigs.records import Record
+
+# The filter reaches so many times to either side. It is flat to 1e-5 over two thirds of their band.
+_FILTER_TIMES, _KAISER = 10, 10.0
 
 
 class Stretch(NamedTuple):
@@ -34,14 +38,21 @@ class Windows:
     """In times."""
     initial: Float[np.ndarray, "window initial+1"]
     importance: Float[np.ndarray, " window"]
+    led_in: Bool[np.ndarray, " window"]
+    """See `Record.led_in`."""
     stride: int
     """Samples from one time to the next."""
     substeps: int
     """Steps from one time to the next."""
 
     @classmethod
-    def of(cls, stretches: Sequence[Stretch], sampling: Sampling, stride: int) -> "Windows":
-        """Lay out every `stride`-th output, and the inputs between."""
+    def of(
+        cls, stretches: Sequence[Stretch], sampling: Sampling, stride: int, *, smooth: bool = False
+    ) -> "Windows":
+        """Lay out every `stride`-th output, and the inputs between.
+
+        A `smooth` output has had its neighbours' noise averaged out, and nothing aliases into it.
+        """
         substeps = sampling.substeps if stride == 1 else 1
         lengths = np.array([(end - begin - 1) // stride + 1 for _, begin, end in stretches])
         steps, outputs = (lengths.max() - 1) * substeps + 1, stretches[0].record.outputs.shape[1]
@@ -52,10 +63,12 @@ class Windows:
             own = own if stride == 1 else _coarsened(own, stride)
             drive[index, : len(own)] = own
             record, begin, end = stretch
-            targets[index, : lengths[index]] = record.outputs[begin:end:stride]
+            own = record.outputs[begin:end]
+            targets[index, : lengths[index]] = thinned(own, stride) if smooth else own[::stride]
         initial = np.stack([stretch.record.initial for stretch in stretches])
         importance = np.array([stretch.record.importance for stretch in stretches])
-        return cls(drive, targets, lengths, initial, importance, stride, substeps)
+        led_in = np.array([stretch.record.led_in for stretch in stretches])
+        return cls(drive, targets, lengths, initial, importance, led_in, stride, substeps)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -99,6 +112,18 @@ def after_dead_time(stretch: Stretch, sampling: Sampling) -> Stretch:
     """Leave out the outputs that answer inputs from before the record, which nobody knows."""
     first = min(sampling.dead_steps, (stretch.begin + stretch.end) // 2)
     return stretch._replace(begin=max(stretch.begin, first))
+
+
+def thinned(values: Float[np.ndarray, "time channel"], stride: int) -> np.ndarray:
+    """Return every `stride`-th value, low-pass filtered except beside a gap or an end."""
+    kept = values[::stride]
+    if stride == 1:
+        return kept
+    reach = _FILTER_TIMES * stride
+    taps = scipy.signal.firwin(2 * reach + 1, 1 / stride, window=("kaiser", _KAISER))
+    padded = np.pad(values, ((reach, reach), (0, 0)), constant_values=np.nan)
+    filtered = np.lib.stride_tricks.sliding_window_view(padded, len(taps), axis=0)[::stride] @ taps
+    return np.where(np.isnan(filtered), kept, filtered)
 
 
 def cut(records: Sequence[Record], length: int, most: int) -> list[Stretch]:

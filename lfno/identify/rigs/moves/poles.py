@@ -41,12 +41,13 @@ def add_a_mode(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         return
     features, added = np.arange(free.shape[1]), range(len(model.blocks), len(everything.blocks))
     screen = Screen(problem, [free & np.isin(features, everything.states_of(x)) for x in added])
-    left = list(range(len(guesses)))
+    left, grown = list(range(len(guesses))), []
     for _ in range(_TRIALS):
         ((index, _),) = chosen = screen.choose(left, 1)
         if screen.is_promising(chosen):
-            yield fitter.refit(fit, model.with_block(*guesses[index]))
+            grown.append(model.with_block(*guesses[index]))
         left = [other for other in left if guesses[other][0].size != guesses[index][0].size]
+    yield from fitter.refits(fit, grown)
 
 
 def _guesses(fitter: Fitter, fit: Fit) -> Iterator[tuple[Block, np.ndarray, float]]:
@@ -68,7 +69,7 @@ def _guesses(fitter: Fitter, fit: Fit) -> Iterator[tuple[Block, np.ndarray, floa
             yield block, rows * np.sqrt(-block.poles().real.mean() / rate), rate
     for rate in np.geomspace(_SLOW / windows.lengths.max(), 2, _SPREAD) / fit.stride:
         rate *= np.exp(fitter.random.uniform(-0.5, 0.5))
-        for block in (Lag.of(rate), Oscillator(np.log([rate, _BROAD]))):
+        for block in (Lag.of(rate), Oscillator.at(rate, _BROAD)):
             rows = fitter.random.normal(size=(block.size, columns)) / np.sqrt(columns)
             yield block, rows, rate
 

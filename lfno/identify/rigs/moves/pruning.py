@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from lfno.identify.rigs.residuals import Problem, Starts
 from lfno.identify.rigs.screening import removals
 
 _TRIALS, _STEPS = 2, 12
+_EXACT = 1e-300  # Stands for an error of zero.
 _MENDABLE = 0.1  # An error from which a few steps can bring a nonlinear model back.
 _SPARE = 0.05  # A part whose loss is foretold to raise the error by more than this is needed.
 
@@ -30,11 +32,12 @@ def drop_a_part(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     if not parts or not fitter.can_afford(problem):
         return
     forecasts = removals(problem, parts)
-    allowed = _SPARE + np.log(max(fitter.tolerance / fit.evidence.validation, 1))
+    allowed = _SPARE + np.log(max(fitter.tolerance / max(fit.evidence.validation, _EXACT), 1))
+    jobs = []
     for index in np.argsort([rise for rise, _ in forecasts])[:_TRIALS]:
         rise, mended = forecasts[index]
         if rise > allowed + len(np.concatenate(parts[index])) / fit.evidence.observations:
-            return
+            break
         # Where the forecast's linear step is too bold, it is better to leave the rest as it was.
         trials = []
         for source in (mended, problem):
@@ -44,7 +47,9 @@ def drop_a_part(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
                 smaller = source.model.without_unit(units[index - len(blocks)]), source.starts
             trials.append(fitter.problem(*smaller, fit.stride))
         best = min(trials, key=lambda trial: trial.simulate().loss)
-        yield fitter.fit(best.model, best.starts, fit.stride, steps=_STEPS)
+        begin = {"model": best.model, "starts": best.starts, "stride": fit.stride}
+        jobs.append(partial(Fitter.fit, **begin, steps=_STEPS))
+    yield from fitter.each(jobs)
 
 
 @move(rank=25, simplifies=True)

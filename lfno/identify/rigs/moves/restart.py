@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.move import move
 from lfno.identify.rigs.moves.poles import LARGEST_FREE
 from lfno.identify.rigs.residuals import BLOWN_UP, Problem
+from lfno.identify.rigs.strides import resolved
 from lfno.identify.rigs.weighing import training_error
 
 log = logging.getLogger(__name__)
@@ -59,7 +61,7 @@ def restart_from_a_known_state(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
                     "gain": _FOLLOWING_GAIN,
                     "damping": trial.damping,
                 }
-                trial = fitter.resolved(fitter.refit(trial, trial.model, **limits))
+                trial = resolved(fitter, fitter.refit(trial, trial.model, **limits))
             fits.append(trial)
             if trial.evidence.validation <= (_FOUND if draw else _NEAR * fitter.tolerance):
                 break
@@ -96,21 +98,28 @@ def _restarts(
         return
     if given.get("general", general) != general or given.get("integrators"):
         return
-    least = fit.evidence.training
+    behind = _BEHIND_IN_NOISE if fitter.own_starts else _BEHIND
+    give_up, jobs = max(behind * fit.evidence.training, _PROMISING), []
     fewest = max(2, len(model.readout), model.start.shape[1] - 1)
     for size in [given["states"]] if "states" in given else range(fewest + int(again), fewest + 3):
         for units in [given["units"]] if "units" in given else _shapes(size, general=general):
             is_unlike = again and bool(model.units) and set(units) != set(model.units)
-            if size <= LARGEST_FREE and fitter.effort.spent < limit and not is_unlike:
+            if size <= LARGEST_FREE and not is_unlike:
                 fresh = _random_model(fitter, fit, size, units).in_form(general=general)
-                give_up = max(
-                    (_BEHIND_IN_NOISE if fitter.own_starts else _BEHIND) * least, _PROMISING
-                )
-                if grown := _grown(fitter, fitter.problem(fresh, None, fit.stride), give_up):
-                    trial = fitter.resolved(fitter.fit(grown.model, grown.starts, fit.stride))
-                    log.debug("%6.1f restart: %s: %s", fitter.effort.spent, trial, trial.evidence)
-                    least = min(least, trial.evidence.training)
-                    yield trial
+                jobs.append(partial(_cold_start, model=fresh, stride=fit.stride, give_up=give_up))
+    if fitter.effort.spent >= limit:
+        return
+    for trial in fitter.each(jobs):
+        if trial is not None:
+            log.debug("%6.1f restart: %s: %s", fitter.effort.spent, trial, trial.evidence)
+            yield trial
+        if fitter.effort.spent >= limit:
+            return
+
+
+def _cold_start(fitter: Fitter, model: Model, stride: int, give_up: float) -> Fit | None:
+    grown = _grown(fitter, fitter.problem(model, None, stride), give_up)
+    return grown and resolved(fitter, fitter.fit(grown.model, grown.starts, stride))
 
 
 def _shapes(size: int, *, general: bool) -> list[list[Element]]:

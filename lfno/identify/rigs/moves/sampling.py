@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from lfno.identify.rigs.fitter import Fit, Fitter
 from lfno.identify.rigs.move import move
 
 _STEPS = 6  # Such a change moves the weights little.
+_GLANCE, _WITHIN_REACH = 2, 1.2  # After so few, a rule that is this far behind is given up.
 _MOST_SUBSTEPS = 8
 _MOST_TAPS = 9  # With more, only delays that the linear stage found are adjusted.
+_PROBING = 0.04  # The same goes if looking for new ones would take this share of the budget.
 _NOTICEABLE = 0.1  # Shorter steps are tried if they change the outputs by this share of the error.
 _SHORT = 6  # Steps in a delay that other weights may be able to stand in for.
 _FINEST_DELAY = 0.02  # Of a sample.
@@ -30,8 +32,11 @@ def change_the_interpolation(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     if fit.stride == 1:
         rules += ["linear", "sinc"] if fitter.own_starts else ["linear"]
     others = [rule for rule in rules if rule != fit.model.sampling.interpolation]
-    fits = [_resampled(fitter, fit, interpolation=rule) for rule in others]
-    yield from sorted(fits, key=lambda trial: trial.evidence.training)
+    samplings = [replace(fit.model.sampling, interpolation=rule) for rule in others]
+    models = [replace(fit.model, sampling=sampling) for sampling in samplings]
+    first = min(fitter.refits(fit, models, steps=_GLANCE), key=lambda x: x.evidence.training)
+    if first.evidence.training < _WITHIN_REACH * fit.evidence.training:
+        yield fitter.refit(first, first.model, steps=_STEPS - _GLANCE, damping=first.damping)
 
 
 @move(rank=47)
@@ -40,8 +45,10 @@ def shift_a_delay(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     taps = fit.model.sampling.taps
     if "delay" in fitter.given:
         return
+    seconds = fitter.problem(fit.model, fit.starts, fit.stride).seconds_to_linearise()
+    is_dear = 2 * _STEPS * len(taps) * seconds > _PROBING * fitter.effort.budget
     for tap in taps:
-        if not tap.delay and (len(taps) > _MOST_TAPS or not fitter.own_starts):
+        if not tap.delay and (is_dear or len(taps) > _MOST_TAPS or not fitter.own_starts):
             continue
         # A tap may not cross another of the same input, since the weights follow their order.
         others = [x.delay for x in taps if x.input == tap.input]
@@ -50,9 +57,11 @@ def shift_a_delay(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         if low == 0 and 0 < tap.delay <= _SHORT * fit.stride:
             yield _delayed(fitter, fit, tap, 0.0)
         delays = np.clip([tap.delay - fit.stride, tap.delay + fit.stride], low, high)
-        fits = {float(x): _delayed(fitter, fit, tap, x) for x in delays if x != tap.delay}
-        if len(fits) == 1 and (half := (tap.delay + next(iter(fits))) / 2) not in fits:
-            fits[half] = _delayed(fitter, fit, tap, half)
+        tried = [float(x) for x in delays if x != tap.delay]
+        if len(tried) == 1:
+            tried.append((tap.delay + tried[0]) / 2)
+        jobs = [partial(_delayed, fit=fit, tap=tap, delay=x) for x in tried]
+        fits = dict(zip(tried, fitter.each(jobs), strict=True))
         lowest = _vertex({tap.delay: fit} | fits)
         if min(abs(lowest - x) for x in (tap.delay, *fits)) > _FINEST_DELAY:
             fits[lowest] = _delayed(fitter, fit, tap, lowest)
@@ -74,11 +83,6 @@ def shorten_the_step(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     )
     if np.sqrt(np.nanmean(change**2)) > _NOTICEABLE * fit.evidence.training:
         yield fitter.refit(fit, finer, steps=2 * _STEPS)
-
-
-def _resampled(fitter: Fitter, fit: Fit, **changes: Any) -> Fit:
-    model = replace(fit.model, sampling=replace(fit.model.sampling, **changes))
-    return fitter.refit(fit, model, steps=_STEPS)
 
 
 def _delayed(fitter: Fitter, fit: Fit, tap: Tap, delay: float) -> Fit:

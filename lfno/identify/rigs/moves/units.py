@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -33,7 +34,8 @@ def add_units(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     if "units" in fitter.given or len(model.units) >= _MOST_UNITS:
         return
     forms = [model.general] if model.general or "general" in fitter.given else [False, True]
-    plans = [_plan(fitter, replace(fit, model=model.in_form(general=x))) for x in forms]
+    shaped = [replace(fit, model=model.in_form(general=x)) for x in forms]
+    plans = list(fitter.each([partial(_plan, fit=x) for x in shaped]))
     if plans[-1].gain > _WORTH_GENERALITY * plans[0].gain:
         plans.reverse()
     # With no noise to tell the forms apart, the simple one gets every chance first.
@@ -43,9 +45,9 @@ def add_units(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     for models in rounds:
         # The screen only guesses. While fits are cheap they are compared, before any is offered.
         patience, fits = fitter.effort.spent + _COMPARING * fitter.effort.budget, []
-        for grown in models:
-            fits.append(fitter.refit(fit, grown, damping=_FIRST_DAMPING))
-            if fitter.effort.spent > patience or grown is models[-1]:
+        for count, grown in enumerate(fitter.refits(fit, models, damping=_FIRST_DAMPING), start=1):
+            fits.append(grown)
+            if fitter.effort.spent > patience or count == len(models):
                 yield from sorted(fits, key=lambda trial: _cost(trial, fit))
                 fits = []
 

@@ -1,0 +1,135 @@
+"""What the search is given to fit, and what it is judged on."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.signal
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lfno.dynamics.element import named
+from lfno.dynamics.threads import in_order
+from lfno.identify.effort import Effort
+from lfno.identify.rigs import planning
+from lfno.identify.rigs.blocks import Lag, Oscillator
+from lfno.identify.rigs.model import Model, Sampling
+from lfno.identify.rigs.records import Record, one_period
+from lfno.identify.rigs.validation import without_repeats
+from lfno.identify.rigs.windows import thinned
+
+HOLD = Sampling("hold", ((0.0,),))
+
+
+def noise(seed, *shape):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def record_of(inputs, outputs, known=0):
+    return Record(inputs[:, None], outputs[:, None], np.ones(1), outputs[:known, None])
+
+
+def planned(train, validation):
+    options = {"effort": Effort(), "seed": 0, "tolerance": 0.0, "band": 1.0, "given": {}}
+    return planning.plan(train, validation, own_starts=True, **options)[0]
+
+
+def ringing(frequency, damping):
+    """A mode whose first state is the output."""
+    weights = np.array([[0, 0, 0, 0], [0, 0, 1.0, 0], [1.0, 0, 0, 0]])
+    blocks, rates = (Oscillator.at(frequency, damping),), np.full(2, frequency)
+    return Model(blocks, (), weights, rates, np.zeros((2, 1)), HOLD, general=False)
+
+
+def response(forcing, frequency, damping):
+    plant = [frequency**2], [1, 2 * damping * frequency, frequency**2]
+    numerator, denominator, _ = scipy.signal.cont2discrete(plant, 1.0)
+    return scipy.signal.lfilter(numerator[0], denominator, forcing)
+
+
+@settings(derandomize=True, max_examples=20, deadline=None)
+@given(stride=st.sampled_from([2, 4, 16]), share=st.floats(0.01, 0.6), gap=st.integers(0, 2999))
+def test_thinning_keeps_the_band_and_the_gaps(stride, share, gap):
+    wave = np.sin(np.pi * share / stride * np.arange(3000))[:, None]
+    wave[gap] = np.nan
+    np.testing.assert_allclose(thinned(wave, stride), wave[::stride], atol=1e-4)
+
+
+def test_thinning_averages_the_noise_of_the_samples_that_it_drops():
+    assert thinned(noise(0, 40_000, 1), 4).std() == pytest.approx(0.5, rel=0.05)
+
+
+def test_validation_that_only_repeats_a_period_gives_way_to_the_end_of_that_period():
+    forcing = np.tile(noise(0, 400), 4)
+    period = one_period(record_of(forcing, 2 * forcing))
+    (kept,), (end,) = without_repeats([period], [record_of(forcing[70:300], forcing[70:300], 20)])
+    fitted, judged = (~np.isnan(x.outputs[:, 0]) for x in (kept, end))
+    assert (fitted != judged).all() and judged.sum() == 60
+    new = record_of(noise(1, 230), noise(1, 230), 20)
+    assert without_repeats([period], [new]) == ([period], [new])
+
+
+def test_a_mode_that_no_input_drives_cannot_follow_a_periodic_distortion():
+    forcing, frequency = np.tile(noise(0, 400), 4), 2 * np.pi * 20 / 400
+    hum = np.sin(frequency * np.arange(len(forcing)))
+    model = ringing(frequency, 1e-6)
+    model = replace(model, weights=model.weights * [[0], [0], [1]])
+    period, errors = one_period(record_of(forcing, hum)), []
+    for record in (period, replace(period, periodic=False)):
+        fitter = planned([record], [record_of(noise(1, 200), noise(2, 200))])
+        errors.append(fitter.settled(fitter.problem(model, None, 1)).simulate().loss)
+    assert errors[0] == pytest.approx(hum.std(), rel=1e-3) and errors[1] < 0.01
+
+
+def test_validation_that_goes_on_from_training_takes_over_its_state():
+    forcing = noise(0, 600)
+    clean = response(forcing, 0.01, 0.01)
+    measured = clean + 0.3 * clean.std() * noise(1, 600) * (np.arange(600) < 500)
+    train, errors = record_of(forcing[:500], measured[:500]), []
+    for shift in (0.0, 1e-3):  # A shifted record is another experiment.
+        fitter = planned([train], [record_of(forcing[480:], measured[480:] + shift, 20)])
+        problem = fitter.problem(ringing(0.01, 0.01), None, 1)
+        errors.append(fitter.validation_error((problem.model, problem.starts)))
+    assert errors[0] < 1e-6 * clean.std() and errors[1] > 0.01 * clean.std()
+
+
+def test_a_short_record_does_not_excuse_a_model_that_slightly_larger_inputs_blow_up():
+    forcing = np.repeat([1.0, -1.0] * 3, 80)
+    fitter = planned([record_of(forcing, forcing)], [record_of(forcing[:200], forcing[:200])])
+    runs_away = []
+    for softening in (0.05, 0.13):  # dz/dt = u - z + c z³ has a rest under u only if c u² < 4/27.
+        weights = np.array([[0, 1.0, 0, softening], [1, 0, 0, 0], [1, 0, 0, 0]])
+        shape = (Lag.of(0.5),), (named("cube"),), weights, np.full(1, 0.5), np.zeros((1, 1))
+        model = Model(*shape, HOLD, general=True)
+        assert not fitter.problem(model, None, 1).simulate().blew_up
+        runs_away.append(fitter.runs_away(model, 1))
+    assert runs_away == [False, True]
+
+
+@pytest.fixture
+def three_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.usefixtures("three_threads")
+def test_jobs_may_hand_out_jobs_and_fail_only_once_their_result_is_asked_for():
+    results = in_order(lambda k: sum(in_order(lambda j: j * 12 // (4 - k), 5)), 6)
+    assert [next(results) for _ in range(4)] == [30, 40, 60, 120]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+@pytest.mark.usefixtures("three_threads")
+def test_a_seed_finds_the_same_model_with_the_same_work_on_any_number_of_threads(identified):
+    forcing = noise(0, 3000)
+    measured = np.tanh(response(forcing, 0.3, 0.1)) + 0.01 * noise(1, 3000)
+    efforts = Effort(2.5), Effort(2.5)
+    shared = identified(forcing, measured, effort=efforts[0]).surrogate
+    torch.set_num_threads(1)
+    alone = identified(forcing, measured, effort=efforts[1]).surrogate
+    assert alone.operator.units and efforts[0].spent == efforts[1].spent
+    torch.testing.assert_close(shared.state_dict(), alone.state_dict(), rtol=0, atol=0)
