@@ -200,6 +200,8 @@ class DataSpec:
     """Whether the response wraps around along each space axis. Empty if that was not measured."""
     stepping: Stepping | None = None
     """How the operator is applied frame by frame, if it is. Training chooses this."""
+    proportional: bool = False
+    """Whether each sample's response was found to have a size in proportion to its forcing's."""
     wild: dict[str, float] = field(default_factory=dict)
     """By an array's name, the wildest of the readings that were taken as missing."""
 
