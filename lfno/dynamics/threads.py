@@ -21,13 +21,14 @@ def in_threads(job: Callable[[int], T], count: int, seconds: float) -> list[T]:
         return list(results)
 
 
-def in_order(job: Callable[[int], T], count: int) -> Iterator[T]:
+def in_order(job: Callable[[int], T], count: int, waiting: int = 0) -> Iterator[T]:
     """Yield job(0), job(1) and so on, while idle threads work ahead.
 
     The caller takes any job that no thread has begun, so jobs can hand out jobs of their own and
     never wait for a free thread. Closing the iterator drops the jobs that have not begun.
+    `waiting` adds threads for jobs that only wait, as for another process.
     """
-    threads = torch.get_num_threads()
+    threads = torch.get_num_threads() + waiting
     if min(threads, count) < 2:
         yield from map(job, range(count))
         return

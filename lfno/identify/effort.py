@@ -1,6 +1,5 @@
 """What a search may spend, and the journal that lets it resume after a kill."""
 
-import copy
 import hashlib
 import math
 import time
@@ -14,6 +13,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from lfno.files import atomic_write
+from lfno.identify.crew import Crew
 from lfno.identify.marquardt import Residuals, Solution, Status, minimise
 
 _WORTH_KEEPING = 0.2  # A descent that took less work than this is quicker to repeat than to store.
@@ -27,14 +27,25 @@ class Effort:
     """
 
     def __init__(
-        self, budget: float = math.inf, seconds: float = math.inf, journal: Path | None = None
+        self,
+        budget: float = math.inf,
+        seconds: float = math.inf,
+        journal: Path | None = None,
+        crew: Crew | None = None,
     ) -> None:
         self.budget, self.spent, self.journal = budget, 0.0, journal
-        self._deadline = time.monotonic() + seconds
+        self.crew, self._deadline = crew or Crew(), time.monotonic() + seconds
 
     def branch(self) -> "Effort":
         """Return a copy, for work that may go on in another thread."""
-        return copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process has a clock of its own and no crew, and may not see the journal."""
+        seconds = self._deadline - time.monotonic()
+        return Effort, (self.budget, seconds), {"spent": self.spent}
 
     def abandon(self) -> None:
         """Bring the work to an end, since its result is no longer wanted."""

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from lfno.data import DataSpec, Trajectories
 from lfno.errors import InputError
+from lfno.identify.crew import Crew
 from lfno.identify.effort import Effort
 from lfno.identify.method import Experiments, Method, Refinement
 from lfno.identify.methods import method_for
@@ -20,7 +21,7 @@ from lfno.inference import checkpoint as checkpoint_format
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.training.module import OperatorModule
-from lfno.training.ranks import on_rank_zero
+from lfno.training.ranks import led_by_rank_zero, on_rank_zero
 from lfno.training.schedules import charge, seconds_left
 
 _SEARCH_SHARE = 0.8  # Of `max_time`.
@@ -72,20 +73,20 @@ class PicardModule(OperatorModule):
         )
 
     def build(self, spec: DataSpec) -> Surrogate:
-        chosen, self._linear, self.stopped, notes, seconds = on_rank_zero(self._search)
+        with _one_blas_thread():
+            chosen, self._linear, self.stopped, notes, seconds = led_by_rank_zero(self._search)
         self._notes = {self._fingerprint(): notes}
         charge(self.trainer, seconds)
         return checkpoint_format.restore(chosen, self.blueprint.kind)
 
-    def _search(self) -> list[Any]:
+    def _search(self, crew: Crew) -> list[Any]:
         """Return the chosen and the linear model, why it stopped, its notes and its seconds."""
         method, seed = self._method(), int(torch.randint(2**31, ()))
         if (seconds := _SEARCH_SHARE * seconds_left(self.trainer)) < math.inf:
             method.search(self.blueprint, Effort(_WARM_UP), self.tolerance, seed)
         started = time.monotonic()
-        effort = Effort(self.search_budget or method.budget(), seconds, self.journal)
-        with _one_blas_thread():
-            found = method.search(self.blueprint, effort, self.tolerance, seed)
+        effort = Effort(self.search_budget or method.budget(), seconds, self.journal, crew)
+        found = method.search(self.blueprint, effort, self.tolerance, seed)
         chosen = checkpoint_format.snapshot(found.surrogate)
         linear = None if found.linear is None else checkpoint_format.snapshot(found.linear)
         stop = None if found.stop is None else found.stop.value

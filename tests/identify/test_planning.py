@@ -1,6 +1,9 @@
 """What the search is given to fit, and what it is judged on."""
 
+import multiprocessing
+import threading
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 
 from lfno.dynamics.element import named
 from lfno.dynamics.threads import in_order
+from lfno.identify.crew import Crew, serve
 from lfno.identify.effort import Effort
 from lfno.identify.rigs import planning
 from lfno.identify.rigs.blocks import Lag, Oscillator
@@ -133,3 +137,18 @@ def test_a_seed_finds_the_same_model_with_the_same_work_on_any_number_of_threads
     alone = identified(forcing, measured, effort=efforts[1]).surrogate
     assert alone.operator.units and efforts[0].spent == efforts[1].spent
     torch.testing.assert_close(shared.state_dict(), alone.state_dict(), rtol=0, atol=0)
+
+
+def test_a_seed_finds_the_same_model_with_the_help_of_another_process(identified):
+    forcing = noise(0, 3000)
+    measured = np.tanh(response(forcing, 0.3, 0.1)) + 0.01 * noise(1, 3000)
+    ours, theirs = multiprocessing.Pipe()  # Whatever goes through it is pickled.
+    helper, line = threading.Thread(target=serve, args=[theirs], daemon=True), Mock(wraps=ours)
+    helper.start()
+    efforts = Effort(2.5, crew=Crew([line])), Effort(2.5)
+    helped, alone = (identified(forcing, measured, effort=x).surrogate for x in efforts)
+    efforts[0].crew.dismiss()
+    helper.join(10)
+    assert line.recv.call_count > 3 and not helper.is_alive()
+    assert efforts[0].spent == efforts[1].spent
+    torch.testing.assert_close(helped.state_dict(), alone.state_dict(), rtol=0, atol=0)

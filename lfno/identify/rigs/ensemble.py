@@ -9,6 +9,7 @@ import numpy as np
 from lfno.dynamics.element import named
 from lfno.identify.evidence import CLEARLY_WORSE
 from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.jobs import each
 from lfno.identify.rigs.moves.units import signals_of, with_units
 
 log = logging.getLogger(__name__)
@@ -84,11 +85,11 @@ def _variants(fitter: Fitter, best: Fit, count: int) -> list[Fit]:
 def _small_models(fitter: Fitter, linear: list[Fit]) -> list[Fit]:
     """Choose an order by a few members of each, and then fit as many as the budget allows."""
     bases = [linear[0], *(fit for fit in linear[1:] if fit.model.size <= _LOW_ORDER)]
-    samples = [list(fitter.each([partial(_member, base=x)] * _SAMPLED)) for x in bases]
-    errors = [[x.evidence.log_error(x.evidence.observations) for x in each] for each in samples]
+    samples = [list(each(fitter, [partial(_member, base=x)] * _SAMPLED)) for x in bases]
+    errors = [[x.evidence.log_error(x.evidence.observations) for x in some] for some in samples]
     chosen = int(np.median(errors, axis=1).argmin())
     members = samples[chosen]
-    for member in fitter.each([partial(_member, base=bases[chosen])] * (_MEMBERS - _SAMPLED)):
+    for member in each(fitter, [partial(_member, base=bases[chosen])] * (_MEMBERS - _SAMPLED)):
         if not fitter.effort.left:
             break
         members.append(member)

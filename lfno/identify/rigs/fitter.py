@@ -1,16 +1,13 @@
 """Fitting candidates to one rig's data, and gathering the evidence on each."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from lfno.dynamics.estimation import free_run, seconds_a_free_run
 from lfno.dynamics.marching import march, seconds_to_march
-from lfno.dynamics.threads import in_order
 from lfno.identify.effort import Effort
 from lfno.identify.evidence import Evidence
 from lfno.identify.marquardt import FIRST_DAMPING, Solution, Status
@@ -22,7 +19,6 @@ from lfno.identify.rigs.records import Record
 from lfno.identify.rigs.residuals import BLOWN_UP, Problem, Simulation, Starts
 from lfno.identify.rigs.windows import Stretch, Windows, after_dead_time
 
-T = TypeVar("T")
 TRIAL_STEPS, TRIAL_GAIN = 60, 0.01
 """A candidate descends until it is clear where it stands. The winner is polished later."""
 
@@ -72,6 +68,8 @@ class Fitter:
     closed_loop: bool = False
     wider: list[Stretch] = field(default_factory=list)
     """More inputs than the stretches have, on none of which a model may blow up."""
+    portable: "Fitter | None" = None
+    """A fitter of the same data that other ranks can be sent."""
     _layouts: dict[tuple[Any, ...], Windows] = field(default_factory=dict)
 
     @cached_property
@@ -88,28 +86,7 @@ class Fitter:
 
     def on(self, stretches: list[Stretch]) -> "Fitter":
         """Return a fitter of other training data."""
-        return replace(self, stretches=stretches, _layouts={})
-
-    def each(self, jobs: Sequence[Callable[["Fitter"], T]]) -> Iterator[T]:
-        """Yield some jobs' results in order, while idle cores work ahead.
-
-        A job gets random numbers and a count of work of its own, which is charged only once its
-        result is asked for. So a seed gives the same search on any number of cores.
-        """
-        spent, randoms = self.effort.spent, self.random.spawn(len(jobs))
-        branches = [replace(self, effort=self.effort.branch(), random=x) for x in randoms]
-        try:
-            with closing(in_order(lambda k: jobs[k](branches[k]), len(jobs))) as results:
-                for branch, result in zip(branches, results, strict=True):
-                    self.effort.charge(branch.effort.spent - spent)
-                    yield result
-        finally:
-            for branch in branches:
-                branch.effort.abandon()
-
-    def refits(self, fit: Fit, models: Sequence[Model], **limits: Any) -> Iterator[Fit]:
-        """Yield `refit` for each of several models."""
-        return self.each([partial(Fitter.refit, fit=fit, model=x, **limits) for x in models])
+        return replace(self, stretches=stretches, portable=None, _layouts={})
 
     def windows(self, sampling: Sampling, stride: int) -> Windows:
         """Lay the training stretches out."""

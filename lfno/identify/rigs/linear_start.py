@@ -12,6 +12,7 @@ from lfno.identify.evidence import is_better
 from lfno.identify.rigs.bandwidth import series_of
 from lfno.identify.rigs.dead_time import dead_times, shifted
 from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.jobs import each
 from lfno.identify.rigs.model import Model, Sampling
 from lfno.identify.rigs.modes import Modes, Series, model_of
 from lfno.identify.rigs.subspace import Subspace
@@ -95,7 +96,7 @@ def _climb(
     for starts in _starts(series, orders, fitter):
         initial = len(fitter.stretches[0].record.initial)
         models = [model_of(modes, stride, sampling, initial) for modes in starts]
-        fits += fitter.each([partial(_fitted, model=model, stride=stride) for model in models])
+        fits += each(fitter, [partial(_fitted, model=model, stride=stride) for model in models])
         for fit in fits[-len(models) :]:
             log.debug("%6.1f %s: %s", fitter.effort.spent, fit, fit.evidence)
         before, best = best, best_of(fits)

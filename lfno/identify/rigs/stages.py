@@ -1,9 +1,10 @@
 """A rig's search from start to end: linear, then nonlinear, then under a model of the noise."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from lfno.identify.effort import Effort
 from lfno.identify.rigs import colour, ensemble
 from lfno.identify.rigs.fitter import Fit, Fitter
 from lfno.identify.rigs.linear_start import linear_start
@@ -41,6 +42,7 @@ class Result:
 def identify(fitter: Fitter, stride: int) -> Result:
     """Search, starting on every `stride`-th sample."""
     effort, given = fitter.effort, fitter.given
+    fitter = replace(fitter, portable=replace(fitter.on(fitter.stretches), effort=Effort()))
     linear_work = effort.budget * (_LINEAR_SHARE if fitter.own_starts else _SIMULATED_LINEAR_SHARE)
     ladder = linear_start(fitter, stride, _LADDER_SHARE * linear_work)
     best = ladder[0]

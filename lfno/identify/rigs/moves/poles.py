@@ -8,6 +8,7 @@ import scipy.linalg
 
 from lfno.identify.rigs.blocks import Block, Free, Integrator, Lag, Oscillator
 from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.jobs import refits
 from lfno.identify.rigs.linear_start import ORDERS
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.modes import Series, parts_of
@@ -47,7 +48,7 @@ def add_a_mode(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         if screen.is_promising(chosen):
             grown.append(model.with_block(*guesses[index]))
         left = [other for other in left if guesses[other][0].size != guesses[index][0].size]
-    yield from fitter.refits(fit, grown)
+    yield from refits(fitter, fit, grown)
 
 
 def _guesses(fitter: Fitter, fit: Fit) -> Iterator[tuple[Block, np.ndarray, float]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from lfno.identify.rigs.blocks import Integrator
 from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.jobs import each
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.move import move
 from lfno.identify.rigs.residuals import Problem, Starts
@@ -49,7 +50,7 @@ def drop_a_part(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         best = min(trials, key=lambda trial: trial.simulate().loss)
         begin = {"model": best.model, "starts": best.starts, "stride": fit.stride}
         jobs.append(partial(Fitter.fit, **begin, steps=_STEPS))
-    yield from fitter.each(jobs)
+    yield from each(fitter, jobs)
 
 
 @move(rank=25, simplifies=True)

@@ -11,6 +11,7 @@ from lfno.dynamics.element import Element, named
 from lfno.dynamics.picard import oscillators
 from lfno.identify.rigs.blocks import Free
 from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.jobs import each
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.move import move
 from lfno.identify.rigs.moves.poles import LARGEST_FREE
@@ -109,7 +110,7 @@ def _restarts(
                 jobs.append(partial(_cold_start, model=fresh, stride=fit.stride, give_up=give_up))
     if fitter.effort.spent >= limit:
         return
-    for trial in fitter.each(jobs):
+    for trial in each(fitter, jobs):
         if trial is not None:
             log.debug("%6.1f restart: %s: %s", fitter.effort.spent, trial, trial.evidence)
             yield trial

@@ -9,6 +9,7 @@ import numpy as np
 from lfno.dynamics.delays import Tap
 from lfno.dynamics.interpolation import Interpolation
 from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.jobs import each, refits
 from lfno.identify.rigs.move import move
 
 _STEPS = 6  # Such a change moves the weights little.
@@ -34,7 +35,7 @@ def change_the_interpolation(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     others = [rule for rule in rules if rule != fit.model.sampling.interpolation]
     samplings = [replace(fit.model.sampling, interpolation=rule) for rule in others]
     models = [replace(fit.model, sampling=sampling) for sampling in samplings]
-    first = min(fitter.refits(fit, models, steps=_GLANCE), key=lambda x: x.evidence.training)
+    first = min(refits(fitter, fit, models, steps=_GLANCE), key=lambda x: x.evidence.training)
     if first.evidence.training < _WITHIN_REACH * fit.evidence.training:
         yield fitter.refit(first, first.model, steps=_STEPS - _GLANCE, damping=first.damping)
 
@@ -61,7 +62,7 @@ def shift_a_delay(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         if len(tried) == 1:
             tried.append((tap.delay + tried[0]) / 2)
         jobs = [partial(_delayed, fit=fit, tap=tap, delay=x) for x in tried]
-        fits = dict(zip(tried, fitter.each(jobs), strict=True))
+        fits = dict(zip(tried, each(fitter, jobs), strict=True))
         lowest = _vertex({tap.delay: fit} | fits)
         if min(abs(lowest - x) for x in (tap.delay, *fits)) > _FINEST_DELAY:
             fits[lowest] = _delayed(fitter, fit, tap, lowest)

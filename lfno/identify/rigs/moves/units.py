@@ -11,6 +11,7 @@ import numpy as np
 
 from lfno.dynamics.element import Element, Signals, elements, named
 from lfno.identify.rigs.fitter import Fit, Fitter
+from lfno.identify.rigs.jobs import each, refits
 from lfno.identify.rigs.model import Model
 from lfno.identify.rigs.move import move
 from lfno.identify.rigs.screening import Screen
@@ -35,7 +36,7 @@ def add_units(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         return
     forms = [model.general] if model.general or "general" in fitter.given else [False, True]
     shaped = [replace(fit, model=model.in_form(general=x)) for x in forms]
-    plans = list(fitter.each([partial(_plan, fit=x) for x in shaped]))
+    plans = list(each(fitter, [partial(_plan, fit=x) for x in shaped]))
     if plans[-1].gain > _WORTH_GENERALITY * plans[0].gain:
         plans.reverse()
     # With no noise to tell the forms apart, the simple one gets every chance first.
@@ -45,7 +46,7 @@ def add_units(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     for models in rounds:
         # The screen only guesses. While fits are cheap they are compared, before any is offered.
         patience, fits = fitter.effort.spent + _COMPARING * fitter.effort.budget, []
-        for count, grown in enumerate(fitter.refits(fit, models, damping=_FIRST_DAMPING), start=1):
+        for count, grown in enumerate(refits(fitter, fit, models, damping=_FIRST_DAMPING), start=1):
             fits.append(grown)
             if fitter.effort.spent > patience or count == len(models):
                 yield from sorted(fits, key=lambda trial: _cost(trial, fit))
