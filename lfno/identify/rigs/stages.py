@@ -23,7 +23,7 @@ _LADDER_SHARE = 0.85  # Of that stage, for its starts.
 _NOISE_SHARE, _LOOP_SHARE = 0.1, 0.5  # Kept for the last stage, which a closed loop relies on.
 _ENSEMBLE_SHARE = 0.3  # Kept for an ensemble.
 _DISTORTED, _AS_WELL = 0.1, 1.15  # A linear model's error, and a ratio of validation errors.
-_SMALL = 8  # States that a model of a low order can soon grow to.
+_SMALL = 8  # States that a model of a low order can soon grow to, and that cannot imitate much.
 _LOW_ORDERS = 2, 3  # A search that may have been misled also sets out from these.
 
 
@@ -56,6 +56,8 @@ def identify(fitter: Fitter, stride: int) -> Result:
     linear_moves, allowed = moves(fitter)
     linear, _ = search(best, linear_moves, reserve=effort.budget - linear_work)
     best = linear if allowed == linear_moves else _plainest(fitter, linear, ladder)
+    if best is not linear:
+        tried.clear()
     best = with_given_units(fitter, best) if given.get("units") else best
     share = _LOOP_SHARE if fitter.closed_loop else _NOISE_SHARE
     scarce = ensemble.suits(fitter, ladder[0])
@@ -85,13 +87,10 @@ def _plainest(fitter: Fitter, linear: Fit, ladder: list[Fit]) -> Fit:
     Where much is left, further modes may only imitate the distortion, so it is the smallest that
     validates about as well as any. That is Breiman's one-standard-error rule.
     """
-    if (
-        not fitter.own_starts
-        or linear.evidence.training < _DISTORTED
-        or fitter.leaves_noise(linear)
-    ):
+    is_distorted = linear.evidence.training > _DISTORTED and not fitter.leaves_noise(linear)
+    if not (fitter.own_starts and is_distorted):
         return linear
-    fits = [linear, *ladder]
+    fits = [linear, *(fit for fit in ladder if _SMALL <= fit.model.size < linear.model.size)]
     allowed = _AS_WELL * min(fit.evidence.validation for fit in fits)
     return min((x for x in fits if x.evidence.validation <= allowed), key=lambda x: x.model.size)
 
