@@ -20,6 +20,7 @@ from lfno.runs import auto, presets
 from lfno.runs.experiment import Experiment
 from lfno.runs.request import Request
 from lfno.training import tracking
+from lfno.training.metrics import relative_errors
 
 TINY = "--data.samples=20 --data.steps=64 --data.batches_per_epoch=3 --trainer.max_epochs=2"
 
@@ -98,6 +99,33 @@ def test_a_grids_auto_fit_is_one_run_with_one_curve_and_the_winners_scores(
     assert len(metrics["auto/tried"]) == 2 and summary["auto/chosen"] == "picard"
     for name in ("val/rel_l2", "test/rel_l2"):
         assert summary[name] == pytest.approx(metrics[name])
+
+
+def test_a_sweeps_stepping_curve_compares_with_another_fits(lfno_cli, set_wandb, finish, tmp_path):
+    set_wandb(WANDB_MODE="offline")
+    fit = "fit --task=kdv --operator=fno --data.samples=12 --data.steps=6 --data.history=2"
+    words = [*fit.split(), *TINY.split()[2:]]
+    sweep = {"command": ["lfno", *words, "${args}"], "method": "grid"}
+    sweep["parameters"] = {"model.stepping": {"values": [True]}}
+    (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(sweep))
+    lfno_cli("sweep sweep.yaml --output out")
+    lfno_cli(*words, "--model.stepping false --run_dir out/whole")
+    curves = {}
+    for folder in tmp_path.glob("out/*/wandb/offline-run-*"):
+        rows = [x["history"]["item"] for x in read_back(finish, folder) if "history" in x]
+        run = Run(folder.parents[1])
+        surrogate, curve = lfno.load(run.folder), run.read_curve()
+        for name in (*tracking.AXES, "val/rel_l2"):
+            logged = [float(row[name]) for row in rows if "val/rel_l2" in row]
+            assert logged == pytest.approx(curve[name], rel=1e-5)
+        validation = Experiment(Request(), run).datamodule.splits.validation[:]
+        whole = relative_errors(surrogate.respond(validation).detach(), validation).mean()
+        assert curve["val/rel_l2"].min() == pytest.approx(float(whole), rel=1e-3)
+        curves[bool(surrogate.spec.stepping)] = curve
+    assert curves[True]["step"].tolist() == curves[False]["step"].tolist() == [3, 6]
+    assert yaml.safe_load((tmp_path / "out/best.yaml").read_text())["model"]["init_args"][
+        "stepping"
+    ]
 
 
 def test_a_fit_of_a_users_file_sends_options_and_scores_alone(
