@@ -11,6 +11,7 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -31,6 +32,9 @@ Respond = Callable[[Trajectories, tuple[float, ...]], Tensor]
 PEERS = {
     "navier_stokes": [
         Settings(lr=1e-2, width=16, modes=16, batch=4),
+        Settings(lr=1e-2, width=16, modes=10, batch=4),
+        Settings(lr=2e-2, width=16, modes=16, batch=4),
+        Settings(lr=1e-2, width=12, modes=12, batch=4),
         Settings(lr=5e-3, width=20, modes=16, batch=8),
         Settings(lr=1e-2, width=16, modes=12, batch=2, rollout=3),
     ],
@@ -44,6 +48,7 @@ PEERS = {
 }
 """The settings that were tried for each case. The first validated best."""
 FRESH_SAMPLES = 20  # Of a simulated task, which are also run on to twice the training horizon.
+FAR = 20  # Training horizons, after which a rollout must still have the size of the data.
 
 
 def data_of(case: str, folder: Path) -> TrajectoryData:
@@ -81,6 +86,17 @@ def error(respond: Respond, data: Trajectories, spacing: tuple[float, ...]) -> f
         return float(relative_errors(respond(data, spacing), data).mean())
 
 
+def size_far_out(respond: Respond, data: TrajectoryData) -> float:
+    """Return the largest RMS of a frame in a long rollout, over the largest in training."""
+    starts, seen = data.splits.test[:4], data.splits.train[:].response
+    _, _, times, *space = seen.shape
+    unknown = torch.zeros(len(starts), 1, FAR * (times - 1) + 1, *space)
+    with torch.no_grad():
+        far = respond(replace(starts, response=unknown, mask=None), data.splits.spacing)
+    predicted, measured = (x.double().flatten(3).square().mean(3).max() for x in (far, seen))
+    return float((predicted / measured).sqrt())
+
+
 def fitted(data: TrajectoryData, options: Options) -> lfno.Surrogate:
     """Return LFNO's default fit."""
     with tempfile.TemporaryDirectory() as folder:
@@ -106,6 +122,9 @@ def compare(case: str, data: TrajectoryData, epochs: int, seed: int) -> None:
             f"{lfnos / peers:.2f} |",
             flush=True,
         )
+    if data.spec.has_time:
+        lfnos, peers = (size_far_out(x.respond, data) for x in (ours, peer))
+        print(f"| {case} | size over {FAR} horizons | | {lfnos:.3g} | {peers:.3g} | |", flush=True)
 
 
 def tune(case: str, data: TrajectoryData, seconds: float, seed: int) -> None:

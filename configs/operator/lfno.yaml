@@ -4,21 +4,22 @@ when:
       class_path: lfno.GatedLFNO
     model:
       init_args: {lr: 0.032, betas: [0.9, 0.95], stride: auto, precondition: true}
-    trainer: {max_epochs: 22}
   tuned fields:
     operator:
       init_args: {layers: 3, modes: [2, 24], compand: 0.03}
     model:
-      init_args: {lr: 0.02}
-    trainer: {max_epochs: 55}
+      init_args: {lr: 0.02, betas: [0.9, 0.99]}
+    trainer: {max_epochs: 70}
   tuned fields states:
     operator:
       init_args: {space: waves, modes: [2, 12], compand: null}
+    model:
+      init_args: {lr: 0.016}
   tuned fields steady:
     operator:
       init_args: {space: waves, width: 24, layers: 4, modes: [1, 24], anchored: false, compand: null}
     model:
-      init_args: {lr: 0.016, weight_decay: 0.03}
+      init_args: {lr: 0.016, betas: [0.9, 0.95], weight_decay: 0.03}
     trainer: {max_epochs: 80}
   tuned coarse steady:
     model:

@@ -5,4 +5,4 @@ when:
       class_path: lfno.CorrectedPicard
     model:
       class_path: lfno.training.correction.CorrectionModule
-      init_args: {lr: 0.016, precondition: true, stepping: false}
+      init_args: {lr: 0.032, betas: [0.9, 0.95], precondition: true, stepping: false}

@@ -59,7 +59,8 @@ class GatedLFNO(nn.Module):
         space: `cosines` mixes the channels on each cosine mode. `waves` filters each channel on
             cosines and sines, which can also carry a field along, and knows a periodic axis.
         anchored: Split the output into those two responses, which costs one more sample a batch.
-        compand: Also lift each input on a scale that is logarithmic above this size.
+        compand: Also lift each input on a scale that is logarithmic above this size, unless
+            the data's response is `proportional` to its forcing.
     """
 
     def __init__(
@@ -88,11 +89,13 @@ class GatedLFNO(nn.Module):
             raise InputError(f"`compand` must be positive, got {compand}.")
         if space not in get_args(Space):
             raise InputError(f"`space` must be cosines or waves, got {space!r}.")
+        if spec and spec.proportional:  # The stack would have to learn to undo the logarithm.
+            compand = None
         self.anchored, self.compand = anchored, compand
         self.waves = axes_of(space_modes, spec) if space == "waves" else ()
         positions = 2 * len(self.waves) or len(space_modes)
         self.lift = Pointwise(in_channels * (2 if compand else 1) + positions, width)
-        if compand:  # Switched off at first, since a linear system has no use for it.
+        if compand:  # Switched off at first.
             nn.init.zeros_(self.lift.weight[:, in_channels : 2 * in_channels])
         self.in_time = None
         if spec is None or spec.has_time:

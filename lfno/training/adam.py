@@ -24,7 +24,7 @@ from lfno.training.module import OperatorModule
 from lfno.training.pilot import Pilot
 from lfno.training.schedules import Cosine, Schedule, budget_used, seconds_left, steps_planned
 from lfno.training.soap import Soap, blocks_of
-from lfno.training.starting import started
+from lfno.training.starting import started, with_proportion
 from lfno.training.stepping import short_rollouts
 
 _SINGLE_STEPS = 0.8  # For this share of a fit, rollouts are one step long, which learns fastest.
@@ -110,7 +110,8 @@ class AdamModule(OperatorModule):
         data, trainer = self.data, self.trainer
         steps = steps_planned(trainer, len(data.train_dataloader()))
         pilot = Pilot(data, self.adam_for, loss, steps, seconds_left(trainer))
-        return started(super().build(spec), self.stepping, pilot, trainer)
+        fresh = super().build(with_proportion(spec, data.splits.train))
+        return started(fresh, self.stepping, pilot, trainer)
 
     def on_fit_start(self) -> None:
         super().on_fit_start()

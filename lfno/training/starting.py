@@ -10,11 +10,12 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from datamodules import TrajectoryData
-from lfno.data import DataSpec
+from lfno.data import DataSpec, Samples
 from lfno.errors import InputError
 from lfno.identify.effort import Effort
 from lfno.identify.method import Experiments
 from lfno.identify.rigs.linear_poles import LinearStage
+from lfno.inference.normaliser import Normaliser
 from lfno.inference.surrogate import Surrogate
 from lfno.training.pilot import Pilot
 from lfno.training.ranks import on_rank_zero
@@ -23,9 +24,10 @@ from lfno.training.stepping import stepped, steppings_of
 
 log = logging.getLogger(__name__)
 
-_MEASURED = 2**20  # Values of the training split that stepping is measured on.
+_MEASURED = 2**20  # Values of the training split that its form is measured on.
 _WORK_A_STEP, _MOST_WORK = 1 / 400, 30.0  # For the linear stage: about a tenth of the fit.
 _LINEAR_SHARE = 0.1  # Of `max_time`.
+_SAME_GAIN = 1.5  # The most that gains differ by, if the response is proportional to the forcing.
 _FEWEST_STEPS = 200  # A shorter fit is a trial run, which should not wait for the linear stage.
 
 
@@ -61,6 +63,19 @@ def started(
     surrogate = Surrogate(fresh.blueprint, chosen_spec)
     surrogate.load_state_dict(weights)
     return surrogate
+
+
+def with_proportion(spec: DataSpec, train: Samples) -> DataSpec:
+    """Note in a `spec` whether weak forcing on a field has the same gain as strong forcing."""
+    if not (spec.channels("forcing") and len(spec.shape) > 1 and spec.has_time):
+        return spec
+    tensors = train.spread(_MEASURED).tensors()
+    forcing, response = (
+        Normaliser(spec.statistics[role]).encode(tensors[role]).flatten(1).square().nanmean(1)
+        for role in ("forcing", "response")
+    )
+    gains = (response / forcing).sqrt()[(forcing > 0) | (response > 0)]
+    return replace(spec, proportional=bool(len(gains) and gains.max() < _SAME_GAIN * gains.min()))
 
 
 def _start_poles(surrogate: Surrogate, data: TrajectoryData, effort: Effort) -> None:

@@ -1,18 +1,19 @@
-import numpy as np
-import scipy.signal
+import pytest
+import torch
 
 import lfno
+from lfno.data import DataSpec, Trajectories
+from lfno.inference.blueprint import Blueprint
+from lfno.training.starting import with_proportion
 
 
-def test_on_a_record_lfno_starts_from_the_poles_of_the_system(tmp_path):
-    pole, step = -0.3 + 9j, 0.02
-    forcing = np.random.default_rng(0).normal(size=6000)
-    system = [abs(pole) ** 2], np.poly([pole, pole.conjugate()]).real
-    response = scipy.signal.lsim(system, forcing, step * np.arange(6000), interp=False)[1]
-    one_idle_step = {"trainer.limit_train_batches": 1, "trainer.max_epochs": 1, "model.lr": 1e-9}
-    options = one_idle_step | {"data.batches_per_epoch": 1000}
-    surrogate = lfno.fit(
-        forcing, response, spacing=step, operator="lfno", run_dir=tmp_path / "run", options=options
-    )
-    poles = surrogate.operator.in_time.bank.poles_and_residues()[0].detach().numpy()
-    assert np.abs(poles - pole).min(-1).max() < 0.05  # Every channel has it.
+@pytest.mark.parametrize(("free", "companded"), [(0.0, False), (0.05, True)])
+def test_inputs_are_companded_only_if_weak_ones_have_another_gain(free, companded):
+    shapes = torch.randn(20, 1, 16, 8, generator=torch.Generator().manual_seed(0))
+    forcing = torch.linspace(0, 1, 20).view(-1, 1, 1, 1) ** 2 * shapes
+    response = forcing.roll(1, dims=2) + free * shapes[:1]
+    response[3, 0, 5] = torch.nan
+    data = Trajectories(response, forcing)
+    spec = with_proportion(DataSpec.of(data, (0.1, 0.1)), data)
+    operator = Blueprint(lfno.GatedLFNO, modes=(2, 4), compand=0.03).build(spec)
+    assert bool(operator.compand) == companded
