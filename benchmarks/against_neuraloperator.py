@@ -31,10 +31,10 @@ Respond = Callable[[Trajectories, tuple[float, ...]], Tensor]
 
 PEERS = {
     "navier_stokes": [
+        Settings(lr=1e-2, width=12, modes=12, batch=4),
         Settings(lr=1e-2, width=16, modes=16, batch=4),
         Settings(lr=1e-2, width=16, modes=10, batch=4),
         Settings(lr=2e-2, width=16, modes=16, batch=4),
-        Settings(lr=1e-2, width=12, modes=12, batch=4),
         Settings(lr=5e-3, width=20, modes=16, batch=8),
         Settings(lr=1e-2, width=16, modes=12, batch=2, rollout=3),
     ],
