@@ -1,6 +1,6 @@
 """Spreading work that releases the interpreter over torch's number of threads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from contextvars import copy_context
@@ -21,7 +21,7 @@ def in_threads(job: Callable[[int], T], count: int, seconds: float) -> list[T]:
         return list(results)
 
 
-def in_order(job: Callable[[int], T], count: int, waiting: int = 0) -> Iterator[T]:
+def in_order(job: Callable[[int], T], count: int, waiting: int = 0) -> Generator[T, None, None]:
     """Yield job(0), job(1) and so on, while idle threads work ahead.
 
     The caller takes any job that no thread has begun, so jobs can hand out jobs of their own and

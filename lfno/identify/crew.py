@@ -70,7 +70,8 @@ def serve(line: Line) -> None:
     for job, new in iter(line.recv, None):
         data = data if new is None else new
         try:
-            answer = job(data), None
+            result = job(data)
         except Exception as error:
-            answer = None, error
-        line.send(answer)
+            line.send((None, error))
+        else:
+            line.send((result, None))

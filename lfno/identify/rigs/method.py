@@ -53,7 +53,8 @@ class RigMethod(Method):
             conversion.surrogate_of([fitter.simulate(result.linear)], sampling_only, spec, step),
             result.stop,
             {
-                "whitened": result.whitened,
+                # What comes back in every period is not noise, and all of the data can be trusted.
+                "whitened": result.whitened and not all(record.periodic for record in train),
                 "stride": result.members[0].stride,
                 "remembers": bool(slow_blocks(fitter, result.members[0])),
             },

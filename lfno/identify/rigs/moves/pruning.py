@@ -48,8 +48,8 @@ def drop_a_part(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
                 smaller = source.model.without_unit(units[index - len(blocks)]), source.starts
             trials.append(fitter.problem(*smaller, fit.stride))
         best = min(trials, key=lambda trial: trial.simulate().loss)
-        begin = {"model": best.model, "starts": best.starts, "stride": fit.stride}
-        jobs.append(partial(Fitter.fit, **begin, steps=_STEPS))
+        begin = replace(fit, starts=best.starts)
+        jobs.append(partial(Fitter.refit, fit=begin, model=best.model, steps=_STEPS))
     yield from each(fitter, jobs)
 
 

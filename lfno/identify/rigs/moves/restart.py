@@ -120,7 +120,9 @@ def _restarts(
 
 def _cold_start(fitter: Fitter, model: Model, stride: int, give_up: float) -> Fit | None:
     grown = _grown(fitter, fitter.problem(model, None, stride), give_up)
-    return grown and resolved(fitter, fitter.fit(grown.model, grown.starts, stride))
+    if grown is None:
+        return None
+    return resolved(fitter, fitter.fit(grown.model, grown.starts, stride))
 
 
 def _shapes(size: int, *, general: bool) -> list[list[Element]]:
