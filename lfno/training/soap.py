@@ -58,7 +58,7 @@ class Soap(torch.optim.Adam):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         groups = {x: group for group in self.param_groups for x in group["params"]}
-        taken = {}
+        taken: dict[nn.Parameter, Tensor | None] = {}
         with torch.no_grad():
             for stack in self.stacks:
                 gradients = {x: x.grad for block in stack for x in block.weights}
