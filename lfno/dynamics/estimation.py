@@ -18,7 +18,6 @@ _NUDGE = 1e-6  # For finite differences, in deviations of the prior.
 _SETTLED = 1e-7  # A move that ends the descent, in the same unit.
 _STEP_SHARES = np.array([1.0, 0.5, 0.2, 0.05, 0.0])  # Of Gauss-Newton's step, tried together.
 _RUNAWAY = 1e6
-_FLOOR = 1.0
 _RETREAT = 1.0, 0.5, 0.0  # Shares of the way from a visited state to the estimate, tried in turn.
 _SAFE_STEPS = 1024  # A start that has not run away by then is kept.
 _EXACT = 1e-24  # Stands for a noise variance of zero.
@@ -58,8 +57,9 @@ def estimate_start(
     deviations = np.sqrt(variances + _LEAST_VARIANCE * variances.max() + np.sqrt(_EXACT))
     mean, spread = visited.mean(0), _WIDENED * axes * deviations
     whiteners = [] if errors is None else list(map(_whitener, errors, seen.T))
-    # Many states can follow the noise in a few outputs, but no model errs less than in training.
-    least_noise = _EXACT if errors is None else _FLOOR
+    # Many states can follow the noise in a few outputs, but no model errs less than in training,
+    # which whitening has made the unit.
+    least_noise = _EXACT if errors is None else 1.0
     head = drive[: (len(measured) - 1) * substeps + 1]
 
     def misfits(points: np.ndarray) -> np.ndarray:

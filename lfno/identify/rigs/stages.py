@@ -66,16 +66,14 @@ def identify(fitter: Fitter, stride: int) -> Result:
     best, stop = search(best, allowed, reserve=reserve)
     if stop is Stop.NO_GAIN and _may_be_misled(fitter, best):
         # A linear fit can miss a state that a nonlinearity shows, or imitate one with spare modes.
-        for start in (
-            fit for fit in ladder if fit.model.size in set(_LOW_ORDERS) - {linear.model.size}
-        ):
+        orders = set(_LOW_ORDERS) - {linear.model.size}
+        for start in [fit for fit in ladder if fit.model.size in orders]:
             waiting = {move: Tried(start) for move in allowed if move.simplifies}
             other, _ = search(start, allowed, reserve=reserve, tried=waiting)
             best = best_of([best, other])
     if best.stride == linear.stride and not given.get("units"):
-        best = best_of(
-            [linear, best]
-        )  # Many small steps, each within chance, can add up to a loss.
+        # Many small steps, each within chance, can add up to a loss.
+        best = best_of([linear, best])
     whitened = None if stop is Stop.TOLERANCE else _under_noise(fitter, best, kept / 2)
     members = ensemble.members_for(fitter, whitened or best, ladder)
     return Result(members, linear, stop, whitened=members[0] is whitened)
