@@ -22,6 +22,8 @@ class Experiments:
     validation: Trajectories
     records: list[Trajectories] = field(default_factory=list)
     """Where `train` is windows of continuous records, those records uncut."""
+    periodic: bool = False
+    """Whether each of those is one period of a steady state."""
 
 
 @dataclass

@@ -69,7 +69,9 @@ class PicardModule(OperatorModule):
         data, splits = self.data, self.data.splits
         train, validation = splits.train.in_memory(), splits.validation.in_memory()
         return self._method_class(
-            Experiments(data.spec, splits.spacing, train, validation, splits.records)
+            Experiments(
+                data.spec, splits.spacing, train, validation, splits.records, splits.periodic
+            )
         )
 
     def build(self, spec: DataSpec) -> Surrogate:

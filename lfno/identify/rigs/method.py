@@ -1,6 +1,7 @@
 """Identifying `lfno.Picard`: from trajectories to a surrogate."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -82,6 +83,7 @@ class RigMethod(Method):
     def _training(self, surrogate: Surrogate, *, averaged: bool = True) -> list[Record]:
         data = self.experiments
         records = [x for part in data.records or [data.train] for x in records_of(surrogate, part)]
+        records = [replace(record, periodic=data.periodic) for record in records]
         return planning.cleaned(records, averaged=averaged and data.spec.warm_up is not None)
 
     def _validation(self, surrogate: Surrogate) -> list[Record]:

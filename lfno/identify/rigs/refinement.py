@@ -23,6 +23,7 @@ _WINDOW_ENTRIES = 2**23  # Of one window's Jacobian.
 _FIRST_TIMES = 16  # For each state, of a window, on which its start is first fitted.
 _GAIN, _PATIENCE = 1e-3, 2  # So many steps in a row that gain less end the refinement.
 _STEPS_ON_WHOLE_RECORDS = 3
+_WARIER = 1e3  # Times the damping, with which a step that was undone is tried again.
 # A step is undone if it leaves the validation error this far above its least, unless the training
 # error falls by over this share of that rise.
 _OVERFITTED, _VALIDATION_WEIGHT = 1.1, 1 / 3
@@ -103,8 +104,8 @@ class RigRefinement(Refinement):
         is_offset = not progress.whitened and _VALIDATION_WEIGHT * rise < fall
         is_overfitted = not (validation < _OVERFITTED * progress.least_validation or is_offset)
         if is_overfitted or fitter.runs_away(after.model, self.stride):
-            progress.idle = _PATIENCE
-            return progress.loss, False
+            progress.idle, progress.damping = progress.idle + 1, _WARIER * solution.damping
+            return progress.loss, progress.idle < _PATIENCE
         conversion.write(after.simulate(), self.operator, self.sample_step)
         progress.idle = 0 if solution.loss < (1 - _GAIN) * progress.loss else progress.idle + 1
         progress.least_validation = min(validation, progress.least_validation)
