@@ -1,10 +1,12 @@
 """The most that a field may hold at each scale, which keeps a long rollout stable."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 
 from lfno.core.dispatch import constant, full_precision
 from lfno.core.drift import field_of, waves_of
@@ -38,8 +40,8 @@ class Envelope(nn.Module):
     def limits(self, start: Tensor) -> Tensor:
         """Return the (batch, channel, 1, shell) limits. A `start` beyond the data widens them."""
         with full_precision(start) as start:
-            own = self._energies(waves_of(start, self.periodic)).amax(2, keepdim=True)
-        peak = torch.maximum(own, self.peak[:, None])
+            own = self._energies(waves_of(start, self.periodic))
+        peak = reduce(torch.maximum, own.split(1, dim=2), self.peak[:, None])
         return torch.cat([_WHOLE**2 * peak[..., :1], _SHELL**2 * peak[..., 1:]], dim=3) + _TINY
 
     def forward(self, frames: Tensor, limits: Tensor) -> Tensor:
@@ -61,8 +63,8 @@ class Envelope(nn.Module):
 
     def _energies(self, waves: Tensor) -> Tensor:
         squares = (waves.real.square() + waves.imag.square()).flatten(3)
-        energies = squares.new_zeros(*squares.shape[:3], self.peak.shape[1])
-        varying = energies.index_add(3, self._shells_of(waves).flatten(), squares)[..., 1:]
+        members = _members(waves.shape[3:], self.peak.shape[1], waves.device)
+        varying = pad(squares, (0, 1))[..., members[1:]].sum(4)
         return torch.cat([varying.sum(3, keepdim=True), varying], dim=3)
 
 
@@ -75,3 +77,14 @@ def _shells(shape: Sequence[int], device: torch.device) -> Tensor:
     """Return the length of each wave's vector, to the nearest whole number."""
     axes = [torch.fft.fftfreq(size, 1 / size, device=device) for size in shape]
     return torch.stack(torch.meshgrid(axes, indexing="ij")).norm(dim=0).round().long()
+
+
+@constant
+def _members(shape: Sequence[int], count: int, device: torch.device) -> Tensor:
+    """List the waves in each of `count` shells, padded with the index after the last wave.
+
+    Gathering them repeats exactly on a GPU, and can be exported, which a scattered sum cannot.
+    """
+    shells = _shells(shape, device).flatten().clamp(max=count - 1)
+    rows = shells.argsort(stable=True).split(shells.bincount(minlength=count).tolist())
+    return pad_sequence(list(rows), batch_first=True, padding_value=len(shells))
