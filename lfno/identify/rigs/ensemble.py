@@ -21,8 +21,8 @@ _LOW_ORDER = 4  # Orders up to this are tried, beside the best linear model's.
 _CLEARLY = 0.85
 _STALLED = 0.5  # Unless its members have under this share of that model's training error.
 # A model that validates this many times worse than it trains owes much to having been picked, from
-# hundreds, on those few values. The median may then be behind by the second factor.
-_OVERFITTED, _LUCK = 3.0, 2.0
+# hundreds, on those few values. The median then only has to beat the linear model.
+_OVERFITTED = 3.0
 _MOST_TANH = 10
 _SHAKE = 0.1  # The relative change in each weight from which a variant descends.
 _FEWEST_STEPS, _RECOVERED = 3, 2.0  # One that stays this many times worse is not used.
@@ -59,10 +59,10 @@ def members_for(fitter: Fitter, best: Fit, linear: list[Fit]) -> list[Fit]:
     typical = np.median([member.evidence.training for member in members])
     loss = fitter.simulate(best).loss
     stalled = typical < _STALLED * loss
-    allowed = CLEARLY_WORSE if stalled else _CLEARLY
+    limit = (CLEARLY_WORSE if stalled else _CLEARLY) * best.simulated_error
     if best.simulated_error > _OVERFITTED * loss:
-        allowed = _LUCK
-    if len(members) < _FEWEST_MEMBERS or not together < allowed * best.simulated_error:
+        limit = max(limit, linear[0].simulated_error)
+    if len(members) < _FEWEST_MEMBERS or not together < limit:
         return [best]
     log.info(
         "search: the median of %d models with %s: validation error %.3g",
