@@ -13,6 +13,7 @@ _PRIOR_STEPS = 2**12  # Of a record's input, which show the states that are like
 _WIDENED = 1.4  # A record may start in a state rarer than those.
 _LEAST_VARIANCE = 1e-4  # Of the prior in any direction, beside its largest.
 _GUESSES = 32  # Visited states to choose the first guess from.
+_DESCENTS = 4  # From the best of those. Several states of a nonlinear model can give like outputs.
 _ITERATIONS = 30
 _NUDGE = 1e-6  # For finite differences, in deviations of the prior.
 _SETTLED = 1e-7  # A move that ends the descent, in the same unit.
@@ -70,24 +71,28 @@ def estimate_start(
             return misfit[:, seen]
         return np.hstack([misfit[:, seen[:, k], k] @ x.T for k, x in enumerate(whiteners)])
 
-    def likeliest(points: np.ndarray) -> np.ndarray:
+    def ranked(points: np.ndarray) -> np.ndarray:
         squares = misfits(points) ** 2
         noise = np.maximum(squares.mean(1), least_noise)
         costs = squares.shape[1] * np.log(noise) + squares.sum(1) / noise + (points**2).sum(1)
-        return points[costs.argmin()]
+        return points[costs.argsort(kind="stable")]
+
+    def descended(point: np.ndarray) -> np.ndarray:
+        identity = np.eye(len(point))
+        for _ in range(_ITERATIONS):
+            results = misfits(np.vstack([point, point + _NUDGE * identity]))
+            here, slopes = results[0], (results[1:] - results[0]) / _NUDGE
+            noise = max(np.mean(here**2), least_noise)
+            curvature = slopes @ slopes.T + noise * identity
+            move = np.linalg.lstsq(curvature, slopes @ here + noise * point)[0]
+            point, before = ranked(point - _STEP_SHARES[:, None] * move)[0], point
+            if np.linalg.norm(point - before) < _SETTLED:
+                break
+        return point
 
     guesses = visited[:: max(1, len(visited) // _GUESSES)]
-    point = guess = likeliest(np.linalg.solve(spread, (guesses - mean).T).T)
-    identity = np.eye(len(point))
-    for _ in range(_ITERATIONS):
-        results = misfits(np.vstack([point, point + _NUDGE * identity]))
-        here, slopes = results[0], (results[1:] - results[0]) / _NUDGE
-        noise = max(np.mean(here**2), least_noise)
-        curvature, gradient = slopes @ slopes.T + noise * identity, slopes @ here + noise * point
-        move = np.linalg.lstsq(curvature, gradient)[0]
-        point, before = likeliest(point - _STEP_SHARES[:, None] * move), point
-        if np.linalg.norm(point - before) < _SETTLED:
-            break
+    guesses = ranked(np.linalg.solve(spread, (guesses - mean).T).T)
+    guess, point = guesses[0], ranked(np.array([*map(descended, guesses[: _descents(model)])]))[0]
     # A nonlinear model may run away from a state that it has never been near.
     for share in _RETREAT if len(model.functions) else ():
         start = mean + spread @ (guess + share * (point - guess))
@@ -133,7 +138,12 @@ def free_run(
 def seconds_a_free_run(model: Stepper, steps: int, known: int) -> float:
     """Return about how long `free_run` takes on one core, from measured rates."""
     estimating = 10 * known * (len(model.dynamics) + 1 + len(_STEP_SHARES))  # Ten iterations.
-    return seconds_a_step(model) * (2 * steps + estimating) + (4e-3 if known else 1e-4)
+    descent = seconds_a_step(model) * estimating + (4e-3 if known else 1e-4)
+    return 2 * steps * seconds_a_step(model) + _descents(model) * descent
+
+
+def _descents(model: Stepper) -> int:
+    return _DESCENTS if len(model.functions) else 1
 
 
 def legs(known: int, dead_steps: int) -> list[tuple[int, int | None]]:
