@@ -7,13 +7,15 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from lfno.training.replay import Replayed
 
 Job = Callable[[], object]
 _LONG = 0.2  # Seconds of a job that cold caches cannot slow.
@@ -66,13 +68,18 @@ def python(*words: str, **options: Any) -> Job:
     return partial(subprocess.run, command, check=True, capture_output=True, **options)
 
 
-def training(module: nn.Module, signal: Tensor) -> Job:
+def training(module: nn.Module, signal: Tensor, *, replayed: bool = False) -> Job:
     """Return one forward pass, backward pass and Adam update."""
     optimiser = torch.optim.Adam(module.parameters(), lr=1e-5)
 
+    def plain(inputs: Sequence[Tensor], _: None = None) -> Tensor:
+        return module(*inputs).square().mean()
+
+    loss = Replayed(plain, module) if replayed else plain
+
     def step() -> None:
         optimiser.zero_grad()
-        module(signal).square().mean().backward()
+        loss([signal]).backward()
         optimiser.step()
 
     return step

@@ -6,6 +6,9 @@ import numpy as np
 import scipy.fft
 import scipy.sparse
 import scipy.sparse.linalg
+import torch
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
 from datamodules.equations.system import System
 from datamodules.forcing import Forcing
@@ -67,10 +70,15 @@ class Darcy(System):
             raise InputError("Darcy's input is its permeability, so it takes no `forcing`.")
         inputs, outputs = np.empty((2, samples, 1, 1, *self.space_shape))
         every = slice(None, None, self.refinement)
-        for sample in range(samples):
-            permeability = self.permeability(rng)
+
+        def solve(sample: int, permeability: np.ndarray) -> None:
             inputs[sample] = permeability[every, every]
             outputs[sample] = pressure(permeability, np.ones_like(permeability))[every, every]
+
+        # Joblib draws a few samples ahead of its threads, and in order.
+        jobs = (delayed(solve)(sample, self.permeability(rng)) for sample in range(samples))
+        with threadpool_limits(1, "blas"):
+            Parallel(n_jobs=torch.get_num_threads(), require="sharedmem")(jobs)
         cell = 1 / (self.points - 1)
         return {"forcing": inputs, "response": outputs, "spacing": np.array([1.0, cell, cell])}
 

@@ -1,5 +1,6 @@
 """Choosing a command, and turning failures into one line. It imports nothing heavy."""
 
+import atexit
 import gc
 import io
 import re
@@ -79,6 +80,13 @@ def _import_for_good(module: str) -> ModuleType:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(_leave_quietly)
+
+
+def _leave_quietly() -> None:
+    """Triton, which Lightning imports, lists each of its frozen types as a leak at the end."""
+    if "triton" in sys.modules:
+        gc.unfreeze()
 
 
 def _show_warning(

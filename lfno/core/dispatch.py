@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import lru_cache, wraps
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,9 +16,6 @@ from torch.autograd.function import FunctionCtx
 from lfno.core.kernel_cache import keep_on_disk
 from lfno.core.kernel_compiler import Kernel
 from lfno.core.threads import share_threads as share_threads
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # Every fast-math liberty except assuming finite values: a NaN must reach the caller.
 FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
@@ -110,7 +107,7 @@ def _without_autocast(signal: Tensor) -> Iterator[Tensor]:
         yield signal
 
 
-def constant(build: Callable[P, T], keep: int = 32) -> Callable[P, T]:
+def constant[**P, T](build: Callable[P, T], keep: int = 32) -> Callable[P, T]:
     """Cache tensors that depend on the grid alone, in a form that autograd accepts."""
 
     @lru_cache(maxsize=keep)
@@ -138,7 +135,7 @@ def pinning_constants() -> AbstractContextManager[None]:
     return _switched_on(_pinning)
 
 
-def remembered(module: nn.Module, build: Callable[..., T], *arguments: Any) -> T:
+def remembered[T](module: nn.Module, build: Callable[..., T], *arguments: Any) -> T:
     """Return build(*arguments), which predictions share until the module's weights change."""
     if torch.is_grad_enabled() or not tuned_float32(
         *(weights := [*module.parameters(), *module.buffers()])

@@ -7,13 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from numbers import Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-
-T = TypeVar("T")
 
 _known: "WeakValueDictionary[tuple[Any, ...], Expression]" = WeakValueDictionary()
 decide: ContextVar[Callable[["Expression"], bool]] = ContextVar("decide")
@@ -210,7 +208,7 @@ for _method, _name in _OPERATORS.items():
     _define_operator(_method, _name)
 
 
-def fold(results: Sequence[Expression], visit: Callable[[Expression, list[T]], T]) -> list[T]:
+def fold[T](results: Sequence[Expression], visit: Callable[[Expression, list[T]], T]) -> list[T]:
     """Visit each part of some expressions once, with what the visits to its operands returned."""
     visited: dict[int, T] = {}
     waiting = list(reversed(results))

@@ -5,15 +5,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from contextvars import copy_context
 from functools import cache
-from typing import TypeVar
 
 import torch
 
-T = TypeVar("T")
 _WORTH_THREADS = 2e-3  # Seconds of work, below which waking threads costs more than it saves.
 
 
-def in_threads(job: Callable[[int], T], count: int, seconds: float) -> list[T]:
+def in_threads[T](job: Callable[[int], T], count: int, seconds: float) -> list[T]:
     """Return job(0), job(1) and so on, which together take about so many seconds on one core."""
     if seconds < _WORTH_THREADS:
         return [job(index) for index in range(count)]
@@ -21,7 +19,7 @@ def in_threads(job: Callable[[int], T], count: int, seconds: float) -> list[T]:
         return list(results)
 
 
-def in_order(job: Callable[[int], T], count: int, waiting: int = 0) -> Generator[T, None, None]:
+def in_order[T](job: Callable[[int], T], count: int, waiting: int = 0) -> Generator[T, None, None]:
     """Yield job(0), job(1) and so on, while idle threads work ahead.
 
     The caller takes any job that no thread has begun, so jobs can hand out jobs of their own and
@@ -48,7 +46,7 @@ def in_order(job: Callable[[int], T], count: int, waiting: int = 0) -> Generator
             future.cancel()
 
 
-def _done(job: Callable[[int], T], index: int) -> Future[T]:
+def _done[T](job: Callable[[int], T], index: int) -> Future[T]:
     """Run a job now. As on another thread, it raises only if its result is asked for."""
     future: Future[T] = Future()
     try:

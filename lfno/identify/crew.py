@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol, TypeVar
-
-T = TypeVar("T")
+from typing import Any, Protocol
 
 
 class Line(Protocol):
@@ -27,7 +25,7 @@ class Hand:
     data: Any = None
     """What it was last sent, and keeps from job to job."""
 
-    def do(self, job: Callable[[Any], T], data: Any) -> T:
+    def do[T](self, job: Callable[[Any], T], data: Any) -> T:
         """Return job(data). The same data is sent only once."""
         self.line.send((job, None if data is self.data else data))
         self.data = data

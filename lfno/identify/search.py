@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from numpy.linalg import LinAlgError
 
@@ -29,10 +29,7 @@ class Candidate(Protocol):
         """What is known about its error."""
 
 
-C = TypeVar("C", bound=Candidate)
-
-
-class Move(NamedTuple, Generic[C]):
+class Move[C: Candidate](NamedTuple):
     """One way to change a model."""
 
     propose: Callable[[C], Iterable[C]]
@@ -43,7 +40,7 @@ class Move(NamedTuple, Generic[C]):
     """Whether it waits until every other move has failed."""
 
 
-class Tried(NamedTuple, Generic[C]):
+class Tried[C: Candidate](NamedTuple):
     """The model that a move last set out from, and how often in a row it has failed."""
 
     model: C
@@ -59,7 +56,7 @@ class Stop(StrEnum):
     TIME = "time"
 
 
-def improve(
+def improve[C: Candidate](
     best: C,
     moves: Sequence[Move[C]],
     effort: Effort,
@@ -110,7 +107,7 @@ def improve(
     return best, Stop.TIME if effort.out_of_time else Stop.BUDGET
 
 
-def _proposals(move: Move[C], best: C) -> Iterator[C]:
+def _proposals[C: Candidate](move: Move[C], best: C) -> Iterator[C]:
     """A move whose equations overflow, as a chaotic model's can, has simply failed."""
     try:
         yield from move.propose(best)
@@ -118,7 +115,9 @@ def _proposals(move: Move[C], best: C) -> Iterator[C]:
         log.debug("a move failed on %s: %s", best, error)
 
 
-def _next_move(allowed: list[Move[C]], tried: dict[Move[C], Tried[C]], best: C) -> Move[C] | None:
+def _next_move[C: Candidate](
+    allowed: list[Move[C]], tried: dict[Move[C], Tried[C]], best: C
+) -> Move[C] | None:
     """Return the first move that looks promising, or else the one that is most overdue."""
     dues: dict[Move[C], float] = {}
     for move in allowed:
@@ -134,7 +133,7 @@ def _next_move(allowed: list[Move[C]], tried: dict[Move[C], Tried[C]], best: C) 
     return max(dues, key=dues.__getitem__, default=None)
 
 
-def best_of(candidates: Iterable[C]) -> C:
+def best_of[C: Candidate](candidates: Iterable[C]) -> C:
     """Return the winner when the rule is applied from the smallest model to the largest."""
     best, *larger = sorted(candidates, key=lambda candidate: candidate.evidence.nominal)
     for challenger in larger:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from lfno.data import Score
 from lfno.errors import InputError
@@ -15,7 +15,6 @@ from lfno.reporting.costs import Costs
 from lfno.reporting.evaluation import Evaluation
 from lfno.reporting.run import BATCHING, Run, data_options, flatten
 
-T = TypeVar("T")
 _SEEDS = ("seed_everything", "data.seed", "data.fold")
 _BUDGET = (
     "trainer.max_",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import Trainer
@@ -11,8 +11,6 @@ from torch import distributed
 
 from lfno.errors import LfnoError
 from lfno.identify.crew import Crew, serve
-
-T = TypeVar("T")
 
 # DDP's own group gives up after 30 minutes. If rank 0 dies, its closed socket ends the wait.
 _PATIENCE = timedelta(days=30)
@@ -33,12 +31,12 @@ def connect(trainer: Trainer) -> None:
     strategy.launcher.launch(strategy.setup_environment, trainer=trainer)
 
 
-def on_rank_zero(work: Callable[[], T]) -> T:
+def on_rank_zero[T](work: Callable[[], T]) -> T:
     """Do some work on rank 0, however long it takes. Every rank gets its result or its refusal."""
     return led_by_rank_zero(lambda _: work())
 
 
-def led_by_rank_zero(work: Callable[[Crew], T]) -> T:
+def led_by_rank_zero[T](work: Callable[[Crew], T]) -> T:
     """Do as `on_rank_zero` does, with the other ranks as a crew that takes jobs."""
     if not (distributed.is_available() and distributed.is_initialized()):
         return work(Crew())

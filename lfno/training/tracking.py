@@ -119,6 +119,8 @@ def start(folder: Path, labels: list[str], *, host: bool = False, **options: Any
     if "WANDB_SILENT" not in os.environ:
         settings["silent"] = True
     options |= {"dir": folder, "settings": settings}
+    # As Python exits, W&B's own telemetry is shut down twice, and complains of it.
+    logging.getLogger("opentelemetry.sdk.metrics._internal").setLevel(logging.ERROR)
     mode = os.environ.get("WANDB_MODE")
     if theirs := callers_run():
         mode = theirs.settings.mode

@@ -9,17 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from lfno.dynamics.threads import in_order
 from lfno.identify.effort import Effort
 from lfno.identify.rigs.fitter import Fit, Fitter
 from lfno.identify.rigs.model import Model
 
-T = TypeVar("T")
 
-
-def each(fitter: Fitter, jobs: Sequence[Callable[[Fitter], T]]) -> Iterator[T]:
+def each[T](fitter: Fitter, jobs: Sequence[Callable[[Fitter], T]]) -> Iterator[T]:
     """Yield some jobs' results in order. They must be such as can be pickled."""
     effort, before, caller = fitter.effort, fitter.effort.spent, threading.get_ident()
     randoms, branches = fitter.random.spawn(len(jobs)), [effort.branch() for _ in jobs]
@@ -48,7 +46,7 @@ def refits(fitter: Fitter, fit: Fit, models: Sequence[Model], **limits: Any) -> 
     return each(fitter, [partial(Fitter.refit, fit=fit, model=x, **limits) for x in models])
 
 
-def _do(
+def _do[T](
     job: Callable[[Fitter], T], effort: Effort, own: dict[str, Any], fitter: Fitter
 ) -> tuple[T, float]:
     return job(replace(fitter, effort=effort, **own)), effort.spent
