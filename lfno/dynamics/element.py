@@ -104,9 +104,10 @@ class Element(ABC):
     @cached_property
     def address(self) -> int:
         """Where the marching kernels find `compiled`."""
-        self._compiled = self.compiled()  # The code lives as long as this does.
-        self._compiled.compile(SIGNATURE)
-        compiled: Any = CompileResultWAP(self._compiled.overloads[SIGNATURE.args])
+        # The code lives as long as its kernel, so two threads that both get here must share one.
+        own = vars(self).setdefault("_compiled", self.compiled())
+        own.compile(SIGNATURE)
+        compiled: Any = CompileResultWAP(own.overloads[SIGNATURE.args])
         return int(compiled.address)
 
     def __reduce__(self) -> tuple[Any, ...]:

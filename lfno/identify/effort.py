@@ -35,11 +35,13 @@ class Effort:
     ) -> None:
         self.budget, self.spent, self.journal = budget, 0.0, journal
         self.crew, self._deadline = crew or Crew(), time.monotonic() + seconds
+        self._lineage: tuple[int, ...] = ()
+        """Which job of which job this is. Jobs may set out from the same weights and work."""
 
-    def branch(self) -> "Effort":
-        """Return a copy, for work that may go on in another thread."""
+    def branch(self, index: int) -> "Effort":
+        """Return a copy for one of several jobs, which may go on in another thread."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        vars(other).update(vars(self), _lineage=(*self._lineage, index))
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -85,7 +87,7 @@ class Effort:
         """Name a descent by where it starts, and by all the work that led there."""
         if self.journal is None:
             return None
-        history = np.array([self.spent, self.budget])
+        history = np.array([self.spent, self.budget, *self._lineage])
         key = hashlib.sha256(weights.tobytes() + history.tobytes()).hexdigest()
         return self.journal / f"{key[:24]}.npz"
 

@@ -17,13 +17,15 @@ from lfno.dynamics.threads import in_order
 from lfno.identify.crew import Crew, serve
 from lfno.identify.effort import Effort
 from lfno.identify.rigs import planning
-from lfno.identify.rigs.blocks import Lag, Oscillator
+from lfno.identify.rigs.blocks import Integrator, Lag, Oscillator
+from lfno.identify.rigs.jobs import refits
 from lfno.identify.rigs.model import Model, Sampling
 from lfno.identify.rigs.records import Record, one_period
 from lfno.identify.rigs.validation import without_repeats
 from lfno.identify.rigs.windows import thinned
 
 HOLD = Sampling("hold", ((0.0,),))
+RULES = "cubic", "linear"
 
 
 def noise(seed, *shape):
@@ -152,3 +154,39 @@ def test_a_seed_finds_the_same_model_with_the_help_of_another_process(identified
     assert line.recv.call_count > 3 and not helper.is_alive()
     assert efforts[0].spent == efforts[1].spent
     torch.testing.assert_close(helped.state_dict(), alone.state_dict(), rtol=0, atol=0)
+
+
+def test_jobs_that_differ_only_in_their_sampling_do_not_share_a_journal_page(tmp_path, monkeypatch):
+    monkeypatch.setattr("lfno.identify.effort._WORTH_KEEPING", 0)
+    forcing = noise(0, 600)
+    record, errors = record_of(forcing, response(forcing, 0.3, 0.1)), []
+    for journal in (None, tmp_path):
+        fitter = replace(planned([record], [record]), effort=Effort(journal=journal))
+        fit = fitter.fit(ringing(0.3, 0.1), None, 1)
+        models = [replace(fit.model, sampling=replace(HOLD, interpolation=x)) for x in RULES]
+        errors.append([trial.evidence.training for trial in refits(fitter, fit, models)])
+    assert errors[0] == errors[1]
+
+
+def test_a_gap_over_the_end_of_a_period_leaves_the_validation_data_in_place():
+    forcing = noise(0, 400)
+    outputs = np.where(np.arange(400) < 330, forcing, np.nan)
+    period = replace(record_of(forcing, outputs), periodic=True)
+    again = record_of(forcing[70:300], forcing[70:300], 20)
+    assert without_repeats([period], [again]) == ([period], [again])
+
+
+def test_a_gap_does_not_make_another_experiment_a_continuation():
+    outputs = noise(0, 1000)
+    outputs[700:760] = np.nan
+    fitter = planned(
+        [record_of(np.ones(1000), outputs)], [record_of(np.ones(400), noise(1, 400), 50)]
+    )
+    assert fitter.validation[0].follows is None
+
+
+def test_an_integrator_under_a_short_step_does_not_count_as_a_blow_up():
+    ramp = record_of(np.ones(40), np.linspace(-1.7, 1.7, 40))
+    weights = np.array([[0, 1.0, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0]])
+    shape = (Integrator.of(),), (named("tanh"),), weights, np.full(1, 3.4 / 39), np.zeros((1, 1))
+    assert not planned([ramp], [ramp]).runs_away(Model(*shape, HOLD, general=True), 1)

@@ -97,6 +97,8 @@ class GreyMethod(RigMethod):
     ) -> GreyFitter:
         operator: GreyBox = surrogate.operator
         train, validation = self._training(surrogate), self._validation(surrogate)
+        # Shooting sets each window's state from its first outputs, so a lead-in would mislead it.
+        train = [replace(record, periodic=False) for record in train]
         plain, _ = self._plan(train, validation, effort, tolerance, seed, given)
         # A rate with no constant in it, as in dx/dt = v, is a definition.
         first = len(operator.dynamics) + operator.in_channels

@@ -20,7 +20,7 @@ from lfno.identify.rigs.model import Model
 def each[T](fitter: Fitter, jobs: Sequence[Callable[[Fitter], T]]) -> Iterator[T]:
     """Yield some jobs' results in order. They must be such as can be pickled."""
     effort, before, caller = fitter.effort, fitter.effort.spent, threading.get_ident()
-    randoms, branches = fitter.random.spawn(len(jobs)), [effort.branch() for _ in jobs]
+    randoms, branches = fitter.random.spawn(len(jobs)), [*map(effort.branch, range(len(jobs)))]
 
     def do(index: int) -> tuple[T, float]:
         own = {"random": randoms[index], "noise": fitter.noise}

@@ -24,6 +24,7 @@ _NOT_WORTH_SAMPLING = 1.5  # Up to this many times as much data is searched whol
 _SAMPLED_RECORDS = 8  # So many share the searched data, so that each level of input is among them.
 _WIDER_VALUES, _WIDER_WINDOW = 2**20, 8192  # Marching these costs about one Jacobian.
 _PIECES, _REARRANGED = 4, 2048  # Of a record, and the times in a new record made of them.
+_MOST_LAPS = 8  # Times its own length. Over more, a true integrator would seem to blow up.
 _LOUDER = 1.25  # A shorter record has not shown how far its inputs go.
 _LEAD_IN = 0.6  # Of a window of a periodic record.
 _SAMPLE_TIMES, _FEWEST_SAMPLES, _LONGEST_SAMPLE = 6144, 12, 4096  # Of samples that start alike.
@@ -108,7 +109,7 @@ def _rearranged(records: Sequence[Record], stride: int) -> list[Stretch]:
         record = records[index * len(records) // _SAMPLED_RECORDS]
         times = np.arange(len(record))[:: -1 if index % 2 else 1]
         pieces = np.array_split(times, _PIECES)
-        count = -(-_PIECES * _REARRANGED * stride // len(record))
+        count = _PIECES * min(-(-_REARRANGED * stride // len(record)), _MOST_LAPS)
         times = np.concatenate([pieces[k] for k in random.integers(_PIECES, size=count)])
         inputs = record.inputs[times]
         inputs = inputs.mean(0) + louder * (inputs - inputs.mean(0)) if inputs.size else inputs

@@ -27,6 +27,8 @@ def without_repeats(
         known, outputs = record.outputs[: len(validation[0].known)], _masked(record.outputs, edge)
         ends.append(replace(record, outputs=outputs, known=known))
         kept.append(replace(record, outputs=np.where(np.isnan(outputs), record.outputs, np.nan)))
+    if any(np.isnan(x.outputs).all(0).any() for x in (*kept, *ends)):  # A gap covers that end.
+        return list(train), list(validation)
     return kept, ends
 
 
@@ -79,7 +81,9 @@ def _overlap(first: Record, second: Record) -> int:
     known = len(second.known)
     for shared in range(min(len(first), len(second) - _FEWEST_NEW, _MOST_SHARED), known - 1, -1):
         end = first.between(len(first) - shared, len(first))
-        alike = np.array_equal(end.inputs, second.inputs[:shared])
-        if alike and not (np.abs(end.outputs[:known] - second.known) > 0).any():
+        differences = end.outputs[:known] - second.known
+        measured = differences[~np.isnan(differences)]
+        agree = measured.size > differences.size / 2 and not measured.any()
+        if agree and np.array_equal(end.inputs, second.inputs[:shared]):
             return shared
     return 0
