@@ -34,8 +34,9 @@ class Envelope(nn.Module):
         self.register_buffer("peak", torch.zeros(channels, count))
 
     def fit(self, frames: Tensor) -> None:
-        """Measure (batch, channel, frame, *space)."""
-        self.peak.copy_(self._energies(waves_of(frames, self.periodic)).amax((0, 2)))
+        """Widen to take in (batch, channel, frame, *space)."""
+        energies = self._energies(waves_of(frames, self.periodic)).nan_to_num(0)
+        self.peak.copy_(torch.maximum(self.peak, energies.amax((0, 2))))
 
     def limits(self, start: Tensor) -> Tensor:
         """Return the (batch, channel, 1, shell) limits. A `start` beyond the data widens them."""

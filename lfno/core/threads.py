@@ -22,10 +22,9 @@ def share_threads(jobs: int | None = None) -> int:
 
 def threads_for(parts: int) -> AbstractContextManager[int]:
     """Hold the threads that may run a kernel's parts, and count them."""
-    # This layer, the usual one on macOS, aborts the process when two threads enter it.
-    is_exclusive = _start_pool() == "workqueue"
+    _start_pool()
     threads = 1 if _pool_is_lost else min(parts, *_limits)
-    return _one_caller_at_a_time(threads) if is_exclusive and threads > 1 else nullcontext(threads)
+    return _in_the_pool(threads) if threads > 1 else nullcontext(threads)
 
 
 @contextmanager
@@ -39,9 +38,15 @@ def kept_to(threads: int) -> Iterator[None]:
 
 
 @contextmanager
-def _one_caller_at_a_time(threads: int) -> Iterator[int]:
-    with _workqueue:
-        yield threads
+def _in_the_pool(threads: int) -> Iterator[int]:
+    callers = numba.get_num_threads()  # The pool leaves this at the count that it was last given.
+    try:
+        # This layer, the usual one on macOS, aborts the process when two threads enter it.
+        with _workqueue if _start_pool() == "workqueue" else nullcontext():
+            yield threads
+    finally:
+        if callers != threads:
+            numba.set_num_threads(callers)
 
 
 @cache

@@ -75,8 +75,6 @@ class Stepper(nn.Module):
         conserved = _size(means) < _CONSERVED * _size(steps)
         self.conserved.copy_(conserved.view_as(self.conserved))
         self.drift.fit(before, after, conserved)
-        if self.envelope:
-            self.envelope.fit(torch.cat([before, after], dim=2))
         self.remainder.copy_(_size(after - self.drift(before)).view_as(self.remainder))
 
     def forward(self, signal: Tensor, spacing: Spacing | None = None, *, initial: Tensor) -> Tensor:
@@ -125,9 +123,10 @@ class Stepper(nn.Module):
         changes = ((frames[:, :, 1:] - frames[:, :, :-1]) / self.change).flatten(1, 2)[:, :, None]
         apart = {"initial": latest[:, :, 0]} if self.takes_initial else {}
         change = self.operator(torch.cat([latest, changes, *others], 1), spacing=spacing, **apart)
-        if space := tuple(range(3, change.ndim)):
-            change = change - self.conserved * change.mean(space, keepdim=True)
-        return (self.drift(frames) + self.remainder * change).clamp(self.low, self.high)
+        frame = self.drift(frames) + self.remainder * change
+        if space := tuple(range(3, frame.ndim)):
+            frame = frame - self.conserved * (frame - latest).mean(space, keepdim=True)
+        return frame.clamp(self.low, self.high)
 
     def _is_own_step(self, spacing: Spacing) -> bool:
         return abs(spacing[0] / self.spacing[0] - 1) < _SAME_STEP

@@ -20,11 +20,10 @@ from lfno.inference.surrogate import Surrogate
 from lfno.training.pilot import Pilot
 from lfno.training.ranks import on_rank_zero
 from lfno.training.schedules import charge
-from lfno.training.stepping import stepped, steppings_of
+from lfno.training.stepping import MEASURED, stepped, steppings_of
 
 log = logging.getLogger(__name__)
 
-_MEASURED = 2**20  # Values of the training split that its form is measured on.
 _WORK_A_STEP, _MOST_WORK = 1 / 400, 30.0  # For the linear stage: about a tenth of the fit.
 _LINEAR_SHARE = 0.1  # Of `max_time`.
 _SAME_GAIN = 1.5  # The most that gains differ by, if the response is proportional to the forcing.
@@ -35,10 +34,9 @@ def started(
     fresh: Surrogate, stepping: bool | Literal["auto"], pilot: Pilot, trainer: Trainer
 ) -> Surrogate:
     """Return what to train in place of a `fresh` surrogate. Rank 0 decides for all."""
-    data, spec, steppings = pilot.data, fresh.spec, []
+    data, train, spec, steppings = pilot.data, pilot.data.splits.train, fresh.spec, []
     if stepping and spec.channels("initial") and not fresh.traits.has_state:
-        measured = data.splits.train.spread(_MEASURED)
-        steppings = steppings_of(spec, measured)
+        steppings = steppings_of(spec, train.spread(MEASURED))
     if stepping is True and not steppings:
         raise InputError(
             "`stepping` needs data that starts from frames of its outputs, as an initial state or "
@@ -51,7 +49,7 @@ def started(
     def decide() -> tuple[DataSpec, dict[str, Tensor], float]:
         began = time.monotonic()
         forms = [] if stepping is True else [fresh]
-        forms += [stepped(fresh.blueprint, replace(spec, stepping=x), measured) for x in steppings]
+        forms += [stepped(fresh.blueprint, replace(spec, stepping=x), train) for x in steppings]
         if wants_poles:
             work = min(_WORK_A_STEP * pilot.steps, _MOST_WORK)
             _start_poles(fresh, data, Effort(work, _LINEAR_SHARE * pilot.seconds))
@@ -69,11 +67,15 @@ def with_proportion(spec: DataSpec, train: Samples) -> DataSpec:
     """Note in a `spec` whether weak forcing on a field has the same gain as strong forcing."""
     if not (spec.channels("forcing") and len(spec.shape) > 1 and spec.has_time):
         return spec
-    tensors = train.spread(_MEASURED).tensors()
-    forcing, response = (
-        Normaliser(spec.statistics[role]).encode(tensors[role]).flatten(1).square().nanmean(1)
-        for role in ("forcing", "response")
-    )
+    normalisers = {role: Normaliser(spec.statistics[role]) for role in ("forcing", "response")}
+    powers = [
+        [
+            x.encode(block.tensors()[role]).flatten(1).square().nanmean(1)
+            for role, x in normalisers.items()
+        ]
+        for block in train.blocks()
+    ]
+    forcing, response = map(torch.cat, zip(*powers, strict=True))
     gains = (response / forcing).sqrt()[(forcing > 0) | (response > 0)]
     return replace(spec, proportional=bool(len(gains) and gains.max() < _SAME_GAIN * gains.min()))
 

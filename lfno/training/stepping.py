@@ -5,11 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from lfno.data import DataSpec, Stepping, Trajectories, bridge_gaps
+from lfno.data import DataSpec, Samples, Stepping, Trajectories, bridge_gaps
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.normaliser import Normaliser
 from lfno.inference.surrogate import Surrogate
 
+MEASURED = 2**20
+"""Values of the training split that its form is measured on."""
 _SAME = 1e-3  # Frames that differ by less than this share of one step's change are the same.
 _POINTS, _MOST_STARTS = 2**10, 64  # A sample gives rollouts of about so many points in each frame.
 _NOISE = 0.02  # On the frames that start a rollout, as a share of what the drift leaves.
@@ -40,11 +42,15 @@ def steppings_of(spec: DataSpec, train: Trajectories) -> list[Stepping]:
     return [Stepping(frames, repeats, used) for used in dict.fromkeys((frames, 1))]
 
 
-def stepped(blueprint: Blueprint, spec: DataSpec, train: Trajectories) -> Surrogate:
+def stepped(blueprint: Blueprint, spec: DataSpec, samples: Samples) -> Surrogate:
     """Return an untrained surrogate for a `spec` that has its `stepping`."""
     surrogate = Surrogate(blueprint, spec)
     assert spec.stepping
-    timeline = surrogate.normalisers["response"].encode(_timeline(spec, train))
+    encode, train = surrogate.normalisers["response"].encode, samples.spread(MEASURED)
+    if envelope := surrogate.operator.envelope:  # No training frame may lie outside it.
+        for block in samples.blocks():
+            envelope.fit(encode(_timeline(spec, block)))
+    timeline = encode(_timeline(spec, train))
     counts = train.counted[:, :, spec.stepping.repeats :].transpose(1, 2).flatten(2).any(2)
     windows = timeline.unfold(2, spec.stepping.frames + 1, 1).transpose(1, 2)[counts].movedim(-1, 2)
     surrogate.operator.measure(windows[:, :, -1 - spec.stepping.used : -1], windows[:, :, -1:])

@@ -102,6 +102,11 @@ def test_two_threads_and_a_forked_worker_all_get_the_result(python, layer):
     assert python(SHARED, gain=3, NUMBA_THREADING_LAYER=layer) == [3, 3, 3]
 
 
+def test_a_kernel_leaves_the_callers_count_of_threads(python):
+    script = "import numba, numpy, plant.kernels\nplant.kernels.fill(2, numpy.zeros(9))\n"
+    assert python(script + "print(numba.get_num_threads())", gain=3, NUMBA_NUM_THREADS="4") == [4]
+
+
 def number_the_parts(part, parts, numbers, size):
     numbers[part] = np.zeros(size)[0] + 10 * parts + part
 

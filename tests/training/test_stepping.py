@@ -249,3 +249,22 @@ def test_a_steady_map_is_learned_and_serves_a_finer_grid(tmp_path, operator):
     source, solution = poisson(33)
     prediction = surrogate.predict(source[:, None], spacing=1 / 32, return_in_range=True)[0]
     assert error(prediction[:, 0], solution) < 0.1
+
+
+def test_the_envelope_holds_every_training_frame_however_few_the_drift_is_fitted_on(monkeypatch):
+    monkeypatch.setattr("lfno.training.stepping.MEASURED", 100)
+    u = transported() * torch.logspace(-2, 0, 12).view(-1, 1, 1, 1)
+    surrogate = untrained(Trajectories(u, initial=u[:, :, 0]), Silent)
+    envelope, frames = surrogate.operator.envelope, surrogate.normalisers["response"].encode(u)
+    assert_close(envelope(frames, envelope.limits(0 * frames)), frames)
+
+
+def test_a_conserved_mean_is_kept_between_walls():
+    x, k, t = (torch.arange(16) + 0.5) / 16, torch.arange(1.0, 5.0), 0.005 * torch.arange(12)
+    decays, waves = (
+        torch.exp(-((torch.pi * k) ** 2) * t[:, None]),
+        torch.cos(torch.pi * k[:, None] * x),
+    )
+    u = torch.einsum("sk,tk,kx->stx", torch.randn(20, 4), decays, waves)[:, None]
+    data = Trajectories(u, initial=u[:, :, 0])
+    assert untrained(data, Silent).respond(data).mean(3).abs().max() < 1e-5 * u.abs().max()
