@@ -136,7 +136,9 @@ def test_costs_of_the_paper_size_fno():
     measured = costs.measure(
         lfno.Surrogate(Blueprint(lfno.FNO), DataSpec.of(sample, (0.01,))), sample, (0.01,)
     )
-    by_point = 2 * 4 + 4 * (4 * 4 + 2 * 4 * 32) + 5 * 128
-    assert measured.multiply_accumulates == 2048 * by_point + 4 * 16 * 4 * 4 * 4
+    # The lift is folded into the first layer's weights, so that reads the input, the time and 1.
+    reads, folding = 3 + 3 * 4, 3 * 4 * (4 * 32 + 4)
+    by_point = reads * (4 + 32) + 4 * 4 * 32 + 5 * 128
+    assert measured.multiply_accumulates == 2048 * by_point + reads * 4 * 16 * 4 + folding
     assert measured.parameters == 12 + 4 * (256 + 20) + 769
     assert 4 * 4 * 2048 * 4 / 1e6 < measured.megabytes < 1

@@ -80,7 +80,7 @@ def save_uff(path, force, position):
         shared | {"id1": name, "data": x, "ordinate_axis_units_lab": unit, "rsp_node": node}
         for node, name, x, unit in [(1, "force", force, "N"), (2, "position", position, "mm")]
     ]
-    pyuff.UFF(str(path)).write_sets(sets, "add")
+    pyuff.UFF(str(path)).write_datasets(sets, "add")
 
 
 def save_mdf(path, force, position):

@@ -72,7 +72,10 @@ def read_uff(path: Path, _: TableOptions) -> Contents:
 
     check_size(path, path.stat().st_size)
     file = pyuff.UFF(str(path))
-    sets = [file.read_sets(int(k)) for k in np.flatnonzero(file.get_set_types() == _UFF_FUNCTION)]
+    sets = [
+        file.read_datasets(int(k))
+        for k in np.flatnonzero(file.get_dataset_types() == _UFF_FUNCTION)
+    ]
     histories = [x for x in sets if x["func_type"] in _UFF_TIME_KINDS]
     if not histories:
         raise InputError(f"{path} holds no time history (data set 58, function type 1).")
