@@ -138,6 +138,9 @@ def test_what_is_refused_leaves_the_stream_as_it_was():
         r"shaped \(3, 3\)": lambda: setattr(stream, "state", np.zeros((2, 3))),
         "stream of this model": lambda: setattr(stream, "state", other.state),
         "at least 1": lambda: surrogate.forecast(FORCING, measured=READINGS, horizon=0),
+        "shorter `horizon`": lambda: surrogate.forecast(
+            np.resize(FORCING, (*FORCING.shape[:2], 10**5)), measured=READINGS, horizon=50_000
+        ),
         "no observer": lambda: rig(lfno.FNO).forecast(FORCING, measured=READINGS),
     }.items():
         with pytest.raises(lfno.InputError, match=cause):

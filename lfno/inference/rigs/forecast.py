@@ -23,6 +23,8 @@ from lfno.inference.rigs.plant import Plant
 if TYPE_CHECKING:
     from lfno.inference.surrogate import Surrogate
 
+_MOST_STEPS = 10**10  # A horizon from every time. Even a small model takes minutes over so many.
+
 
 def forecast(
     surrogate: "Surrogate",
@@ -40,6 +42,11 @@ def forecast(
     (length,), spacing = surrogate.grid_for(given, steps, spacing)
     batch, spec = len(next(iter(given.values()))), surrogate.spec
     check_measured(measured, batch, spec.channels("response"), length)
+    if (marched := batch * length * horizon) > _MOST_STEPS and horizon < length:
+        raise InputError(
+            f"This forecast would take {marched:,} steps, and the limit is {_MOST_STEPS:,}. "
+            "Cut the record, or choose a shorter `horizon`."
+        )
     measured = pad(measured, (0, length - measured.shape[2]), value=torch.nan)
     (response,) = forecasts(surrogate, given, measured, spacing[0], [int(horizon)])
     surrogate.vet(given, response.to(measured.device), spacing, warn=True)
