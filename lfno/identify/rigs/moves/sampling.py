@@ -19,6 +19,7 @@ _MOST_TAPS = 9  # With more, only delays that the linear stage found are adjuste
 _PROBING = 0.04  # The same goes if looking for new ones would take this share of the budget.
 _NOTICEABLE = 0.1  # Shorter steps are tried if they change the outputs by this share of the error.
 _SHORT = 6  # Steps in a delay that other weights may be able to stand in for.
+_SLIGHT = 0.02  # Where outputs are slow, such a step lasts until they have moved by this.
 _FINEST_DELAY = 0.02  # Of a sample.
 
 
@@ -55,7 +56,7 @@ def shift_a_delay(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         others = [x.delay for x in taps if x.input == tap.input]
         low = max([x + 1 for x in others if x < tap.delay], default=0.0)
         high = min([x - 1 for x in others if x > tap.delay], default=np.inf)
-        if low == 0 and 0 < tap.delay <= _SHORT * fit.stride:
+        if low == 0 and 0 < tap.delay <= _SHORT * max(fit.stride, _step_of(fitter)):
             yield _delayed(fitter, fit, tap, 0.0)
         delays = np.clip([tap.delay - fit.stride, tap.delay + fit.stride], low, high)
         tried = [float(x) for x in delays if x != tap.delay]
@@ -84,6 +85,15 @@ def shorten_the_step(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
     )
     if np.sqrt(np.nanmean(change**2)) > _NOTICEABLE * fit.evidence.training:
         yield fitter.refit(fit, finer, steps=2 * _STEPS)
+
+
+def _step_of(fitter: Fitter) -> float:
+    """Return the samples in which the outputs change by a small share of their spread."""
+    outputs = [
+        record.between(begin, end).trimmed().bridged() for record, begin, end in fitter.stretches
+    ]
+    changes = np.vstack([np.diff(x, axis=0) for x in outputs]).std(0).max(initial=0)
+    return _SLIGHT / max(changes, np.finfo(float).eps)
 
 
 def _delayed(fitter: Fitter, fit: Fit, tap: Tap, delay: float) -> Fit:
