@@ -20,7 +20,7 @@ from lfno.identify.rigs import planning
 from lfno.identify.rigs.blocks import Integrator, Lag, Oscillator
 from lfno.identify.rigs.jobs import refits
 from lfno.identify.rigs.model import Model, Sampling
-from lfno.identify.rigs.records import Record, one_period
+from lfno.identify.rigs.records import Record, one_period, without_spikes
 from lfno.identify.rigs.validation import without_repeats
 from lfno.identify.rigs.windows import thinned
 
@@ -190,3 +190,11 @@ def test_an_integrator_under_a_short_step_does_not_count_as_a_blow_up():
     weights = np.array([[0, 1.0, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0]])
     shape = (Integrator.of(),), (named("tanh"),), weights, np.full(1, 3.4 / 39), np.zeros((1, 1))
     assert not planned([ramp], [ramp]).runs_away(Model(*shape, HOLD, general=True), 1)
+
+
+def test_a_spike_among_wide_swings_is_found_and_a_rare_ringing_is_not():
+    swings = np.sin(0.9 * np.arange(3000)) * np.where(np.arange(3000) // 100 == 7, 3.0, 1.0)
+    swings[750] = 20.0
+    ringing = response(1.0 * (np.arange(3000) == 900), 2.0, 0.05) + 1e-3 * noise(0, 3000)
+    found = (without_spikes(record_of(noise(1, 3000), x)).outputs for x in (swings, ringing))
+    assert [np.flatnonzero(np.isnan(x)).tolist() for x in found] == [[750], []]
