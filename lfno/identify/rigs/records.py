@@ -14,7 +14,7 @@ _MAD_TO_DEVIATION = 1.4826  # For normal noise.
 _NEIGHBOURS = 11  # Samples in the window of Hampel's filter.
 _SPIKE_LOCALLY = 8.0  # A spike is this many of its neighbours' deviations from their median,
 _SPIKE_OVERALL = 2.0  # and this many of the whole signal's.
-# So is one that is this many times both a rare value of the signal and a wide one of its neighbours,
+# So is one of this many times both a rare value of the signal and a wide one of its neighbours,
 _GROSS = 4.0
 _RARE, _WIDE = 0.98, 0.8  # which are these quantiles.
 _FEWEST_PERIODS, _SHORTEST_PERIOD = 2, 64
