@@ -19,11 +19,11 @@ when:
     operator:
       init_args: {space: waves, width: 24, layers: 4, modes: [1, 24], anchored: false, compand: null}
     model:
-      init_args: {lr: 0.016, betas: [0.9, 0.95], weight_decay: 0.03}
+      init_args: {lr: 0.016, betas: [0.9, 0.95], weight_decay: 0.1, loss: h1}
     trainer: {max_epochs: 80}
   tuned coarse steady:
     model:
-      init_args: {weight_decay: 0.1}
+      init_args: {loss: l2}
     trainer: {max_epochs: 40}
   tuned lines states:
     operator:
