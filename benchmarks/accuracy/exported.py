@@ -53,8 +53,10 @@ def arrays_of(source: str) -> dict[str, Array]:
 
 
 def task(name: str) -> Case:
-    """Return a shipped task, with its own splits."""
+    """Return a shipped task, with its own splits. Of a history, it has the last frame."""
     arrays = arrays_of(name)
+    if TASKS[name].get("history"):
+        arrays |= {f"initial_{split}": arrays[f"initial_{split}"][:, :, -1] for split in SPLITS}
     train, validation, test = (
         unstack(**{role: arrays[key] for role in ROLES if (key := f"{role}_{split}") in arrays})
         for split in SPLITS
