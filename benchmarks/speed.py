@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 from llvmlite import binding
-from sections import cores, devices, operators, program, recipes, records, scaling, solvers, streams
+from sections import cores, operators, program, recipes, records, scaling, solvers, streams
 from timing import seconds_of
 
 from lfno.training.allocator import keep_freed_memory
@@ -35,10 +35,9 @@ SECTIONS = {
     "reading": program.reading,
     "records": records.records,
     "compiled": operators.compiled,
-    "gpu": devices.gpu,
     "recipes": recipes.recipes,
 }
-ONLY_WHEN_NAMED = "gpu", "recipes"  # One needs a GPU, and the other takes half an hour.
+ONLY_WHEN_NAMED = ("recipes",)  # It takes half an hour.
 
 
 def main() -> None:

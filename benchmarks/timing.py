@@ -7,15 +7,13 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from lfno.training.replay import Replayed
 
 Job = Callable[[], object]
 _LONG = 0.2  # Seconds of a job that cold caches cannot slow.
@@ -68,18 +66,13 @@ def python(*words: str, **options: Any) -> Job:
     return partial(subprocess.run, command, check=True, capture_output=True, **options)
 
 
-def training(module: nn.Module, signal: Tensor, *, replayed: bool = False) -> Job:
+def training(module: nn.Module, signal: Tensor) -> Job:
     """Return one forward pass, backward pass and Adam update."""
     optimiser = torch.optim.Adam(module.parameters(), lr=1e-5)
 
-    def plain(inputs: Sequence[Tensor], _: None = None) -> Tensor:
-        return module(*inputs).square().mean()
-
-    loss = Replayed(plain, module) if replayed else plain
-
     def step() -> None:
         optimiser.zero_grad()
-        loss([signal]).backward()
+        module(signal).square().mean().backward()
         optimiser.step()
 
     return step

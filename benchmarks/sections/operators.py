@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 
 import torch
 from baselines import Direct, neuraloperator_twin
@@ -133,16 +133,14 @@ def _label(name: str, use: str, signal: Tensor) -> str:
 def _compare(
     name: str, use: str, ours: nn.Module, baselines: dict[str, nn.Module], signal: Tensor
 ) -> None:
-    """On a GPU our step is replayed, as a fit's is, and so is a copy of the peer's eager step."""
+    """On a GPU ours runs as `--config gpu` runs it, in a CUDA graph."""
     job, device, floor = USES[use], signal.device, None
-    others = {label: job(module.to(device), signal) for label, module in baselines.items()}
     if signal.is_cpu:
         floor = count_operations(job(copy.deepcopy(ours), signal)) / _peak_rate()
-    elif use == "step":
-        job = partial(training, replayed=True)
-        if "eager" in baselines:
-            others["replayed"] = job(copy.deepcopy(baselines["eager"]), signal)
-    compare(_label(name, use, signal), job(ours.to(device), signal), others, floor)
+    else:
+        ours, name = _compiled(ours.to(device), device), f"{name} in a CUDA graph"
+    others = {label: job(module.to(device), signal) for label, module in baselines.items()}
+    compare(_label(name, use, signal), job(ours, signal), others, floor)
 
 
 @cache

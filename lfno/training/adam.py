@@ -18,17 +18,15 @@ from lfno.errors import InputError
 from lfno.inference.blueprint import Blueprint
 from lfno.inference.surrogate import Surrogate
 from lfno.resolution import coarsest_stride
-from lfno.training.compiling import MODES, compiled, replayed
-from lfno.training.losses import is_shipped, loss_named
+from lfno.training.compiling import MODES, compiled
+from lfno.training.losses import loss_named
 from lfno.training.module import OperatorModule
 from lfno.training.pilot import Pilot
-from lfno.training.replay import is_replayable
 from lfno.training.schedules import Cosine, Schedule, budget_used, seconds_left, steps_planned
 from lfno.training.soap import Soap, blocks_of
 from lfno.training.starting import started, with_proportion
 from lfno.training.stepping import short_rollouts
 
-_UNSCALED = "32-true", "64-true"
 _SINGLE_STEPS = 0.8  # For this share of a fit, rollouts are one step long, which learns fastest.
 _SCHEDULED = "scheduled_lr"  # In a parameter group that follows `schedule`, its last rate from it.
 
@@ -54,8 +52,8 @@ class AdamModule(OperatorModule):
         stepping: Where data starts from a state or a history, learn the map from each frame to the
             next. With `auto`, do so if a short fit validates better than one of the whole window.
         rollout: The steps that a stepping operator takes in a row, in the last fifth of training.
-        compile: `replay` records the step as a CUDA graph, and `auto` does so on a GPU where that
-            is known to be safe. Or train through `torch.compile`: true, a mode, or a back end.
+        compile: Train through `torch.compile`: true, one of its modes, or one of its back ends.
+            `reduce-overhead` runs the step as a CUDA graph.
     """
 
     search_options = ("stepping",)
@@ -74,7 +72,7 @@ class AdamModule(OperatorModule):
         stride: int | Literal["auto"] = 1,
         stepping: bool | Literal["auto"] = "auto",
         rollout: int = 3,
-        compile: bool | str = "auto",
+        compile: bool | str = False,
     ) -> None:
         super().__init__(operator)
         if not (
@@ -89,11 +87,9 @@ class AdamModule(OperatorModule):
         if stride != "auto":
             check_at_least(1, stride=stride)
         check_at_least(1, rollout=rollout)
-        ways = "auto", "replay", *MODES
-        is_named = isinstance(compile, bool) or compile in ways
-        if not is_named and compile not in torch.compiler.list_backends(()):
+        if isinstance(compile, str) and compile not in (*MODES, *torch.compiler.list_backends(())):
             raise InputError(
-                f"`compile` must be true, false, a back end, or one of {', '.join(ways)}."
+                f"`compile` must be true, false, a back end, or one of {', '.join(MODES)}."
             )
         self.compile_with, self.precondition = compile, precondition
         self.criterion = loss_named(loss)
@@ -178,23 +174,8 @@ class AdamModule(OperatorModule):
 
     def on_train_start(self) -> None:
         self._loss: Callable[..., Tensor] = self.loss
-        how = "default" if self.compile_with is True else self.compile_with
-        # A gradient that is recorded with its loss cannot be scaled first, as float16 needs.
-        can_replay = self.device.type == "cuda" and self.trainer.precision in _UNSCALED
-        if how == "auto":
-            is_ours = is_replayable(self) and is_shipped(self.criterion)
-            how = "replay" if can_replay and is_ours else False
-        if how == "replay" and not can_replay:
-            raise InputError(
-                "`compile` can be replay only on a CUDA GPU, at a precision of 32 or 64."
-            )
-        if how:
-            self._loss = (
-                replayed(self.loss, self) if how == "replay" else compiled(self.loss, self, how)
-            )
-
-    def on_train_end(self) -> None:
-        self._loss = self.loss  # Frees the graphs' memory.
+        if how := "default" if self.compile_with is True else self.compile_with:
+            self._loss = compiled(self.loss, self, how)
 
     @cached_property
     def _stride(self) -> int:

@@ -1,6 +1,6 @@
 """A loss and its gradient as one graph, which a GPU can replay with no help from the host."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,27 +8,9 @@ from torch import Tensor, nn
 
 from lfno.core.dispatch import pinning_constants, plain_definitions
 from lfno.data import Trajectories
-from lfno.training.replay import Replayed
 
 MODES = "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
 Loss = Callable[[Trajectories, tuple[float, ...]], Tensor]
-
-
-def replayed(loss: Loss, module: nn.Module) -> Loss:
-    """Record a module's loss as a CUDA graph, for each shape of batch."""
-
-    def of_tensors(tensors: Sequence[Tensor], settings: Any) -> Tensor:
-        roles, spacing, known = settings
-        by_role: dict[str, Any] = dict(zip(roles, tensors, strict=True))
-        return loss(Trajectories(**by_role, known=known), spacing)
-
-    graphs = Replayed(of_tensors, module)
-
-    def run(batch: Trajectories, spacing: tuple[float, ...]) -> Tensor:
-        tensors = batch.tensors()
-        return batch.share * graphs([*tensors.values()], (tuple(tensors), spacing, batch.known))
-
-    return run
 
 
 def compiled(loss: Loss, module: nn.Module, how: str) -> Loss:

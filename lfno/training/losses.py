@@ -74,11 +74,6 @@ class _OwnLoss:
         return value
 
 
-def is_shipped(loss: Loss) -> bool:
-    """Whether a loss is one of ours."""
-    return loss in _SHIPPED.values()
-
-
 def loss_named(given: str | Callable[..., Tensor]) -> Loss:
     """Return a shipped loss by its name, or a user's function, which may be given by its path."""
     if isinstance(given, str) and given.lower() in _SHIPPED:
