@@ -109,7 +109,7 @@ def _runs_like_time(file: ArrayFile, key: str) -> bool:
     steps = np.diff((head := _head(file, key))[np.isfinite(head)])
     if not steps.any() or (file.unit(key) and words(key) == "t" and not time_unit(file, key)):
         return False  # A constant, or a temperature.
-    return words(key) == "time" or max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9
+    return words(key) == "time" or bool(max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9)
 
 
 def _is_unnamed_time(file: ArrayFile, key: str) -> bool:

@@ -40,7 +40,7 @@ def led_by_rank_zero[T](work: Callable[[Crew], T]) -> T:
     """Do as `on_rank_zero` does, with the other ranks as a crew that takes jobs."""
     if not (distributed.is_available() and distributed.is_initialized()):
         return work(Crew())
-    patient = distributed.new_group(backend="gloo", timeout=_PATIENCE)
+    patient: Any = distributed.new_group(backend="gloo", timeout=_PATIENCE)
     result: list[Any] = [None]
     if distributed.get_rank() == 0:
         crew = Crew([_Line(patient, rank) for rank in range(1, distributed.get_world_size())])
