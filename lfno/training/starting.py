@@ -67,17 +67,16 @@ def with_proportion(spec: DataSpec, train: Samples) -> DataSpec:
     """Note in a `spec` whether weak forcing on a field has the same gain as strong forcing."""
     if not (spec.channels("forcing") and len(spec.shape) > 1 and spec.has_time):
         return spec
-    normalisers = {role: Normaliser(spec.statistics[role]) for role in ("forcing", "response")}
-    powers = [
-        [
-            x.encode(block.tensors()[role]).flatten(1).square().nanmean(1)
-            for role, x in normalisers.items()
-        ]
-        for block in train.blocks()
-    ]
-    forcing, response = map(torch.cat, zip(*powers, strict=True))
+    forcing, response = (_mean_squares(spec, train, role) for role in ("forcing", "response"))
     gains = (response / forcing).sqrt()[(forcing > 0) | (response > 0)]
     return replace(spec, proportional=bool(len(gains) and gains.max() < _SAME_GAIN * gains.min()))
+
+
+def _mean_squares(spec: DataSpec, samples: Samples, role: str) -> Tensor:
+    """Return each sample's mean square on the unit scale."""
+    encode = Normaliser(spec.statistics[role]).encode
+    scaled = (encode(block.tensors()[role]) for block in samples.blocks())
+    return torch.cat([values.flatten(1).square().nanmean(1) for values in scaled])
 
 
 def _start_poles(surrogate: Surrogate, data: TrajectoryData, effort: Effort) -> None:

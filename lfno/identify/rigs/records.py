@@ -14,9 +14,9 @@ _MAD_TO_DEVIATION = 1.4826  # For normal noise.
 _NEIGHBOURS = 11  # Samples in the window of Hampel's filter.
 _SPIKE_LOCALLY = 8.0  # A spike is this many of its neighbours' deviations from their median,
 _SPIKE_OVERALL = 2.0  # and this many of the whole signal's.
-# So is one of this many times both a rare value of the signal and a wide one of its neighbours,
-_GROSS = 4.0
-_RARE, _WIDE = 0.98, 0.8  # which are these quantiles.
+# Among wide swings that test misses a spike. So a reading is also one if its distance is `_GROSS`
+# times the signal's `_RARE` quantile, and as many times its neighbours' `_WIDE` quantile.
+_GROSS, _RARE, _WIDE = 4.0, 0.98, 0.8
 _FEWEST_PERIODS, _SHORTEST_PERIOD = 2, 64
 _REPEATS = 0.1  # A signal repeats if its periods differ by less than this share of its deviation.
 _FEW_GAPS = 0.1  # With a larger share of outputs missing, periods are not compared.
@@ -109,7 +109,8 @@ def _spikes(values: np.ndarray) -> np.ndarray:
         for time in np.flatnonzero(distance > _SPIKE_OVERALL * overall):
             near = series[max(time - _NEIGHBOURS // 2, 0) : time + _NEIGHBOURS // 2 + 1]
             middle, wide = np.quantile(np.abs(near - np.median(near)), [0.5, _WIDE])
-            local, is_gross = _MAD_TO_DEVIATION * middle, distance[time] > _GROSS * max(rare, wide)
+            local = _MAD_TO_DEVIATION * middle
+            is_gross = distance[time] > _GROSS * max(rare, wide)
             found[time, channel] = is_gross or distance[time] > _SPIKE_LOCALLY * local
     return found
 

@@ -19,7 +19,7 @@ _MOST_TAPS = 9  # With more, only delays that the linear stage found are adjuste
 _PROBING = 0.04  # The same goes if looking for new ones would take this share of the budget.
 _NOTICEABLE = 0.1  # Shorter steps are tried if they change the outputs by this share of the error.
 _SHORT = 6  # Steps in a delay that other weights may be able to stand in for.
-_SLIGHT = 0.02  # Where outputs are slow, such a step lasts until they have moved by this.
+_SLIGHT = 0.02  # Of their spread. For slow outputs, such a step lasts until they move so far.
 _FINEST_DELAY = 0.02  # Of a sample.
 
 
@@ -49,6 +49,7 @@ def shift_a_delay(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         return
     seconds = fitter.problem(fit.model, fit.starts, fit.stride).seconds_to_linearise()
     is_dear = 2 * _STEPS * len(taps) * seconds > _PROBING * fitter.effort.budget
+    short = _SHORT * max(fit.stride, _samples_to_move(fitter))
     for tap in taps:
         if not tap.delay and (is_dear or len(taps) > _MOST_TAPS or not fitter.own_starts):
             continue
@@ -56,7 +57,7 @@ def shift_a_delay(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         others = [x.delay for x in taps if x.input == tap.input]
         low = max([x + 1 for x in others if x < tap.delay], default=0.0)
         high = min([x - 1 for x in others if x > tap.delay], default=np.inf)
-        if low == 0 and 0 < tap.delay <= _SHORT * max(fit.stride, _step_of(fitter)):
+        if low == 0 and 0 < tap.delay <= short:
             yield _delayed(fitter, fit, tap, 0.0)
         delays = np.clip([tap.delay - fit.stride, tap.delay + fit.stride], low, high)
         tried = [float(x) for x in delays if x != tap.delay]
@@ -87,7 +88,7 @@ def shorten_the_step(fitter: Fitter, fit: Fit) -> Iterator[Fit]:
         yield fitter.refit(fit, finer, steps=2 * _STEPS)
 
 
-def _step_of(fitter: Fitter) -> float:
+def _samples_to_move(fitter: Fitter) -> float:
     """Return the samples in which the outputs change by a small share of their spread."""
     outputs = [
         record.between(begin, end).trimmed().bridged() for record, begin, end in fitter.stretches
